@@ -1,0 +1,171 @@
+package abi
+
+import (
+	"fmt"
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
+)
+
+func needCompiler(t *testing.T) {
+	t.Helper()
+	testenv.Program(t, "gcc", "gcc")
+	testenv.File(t, "/usr/include/infiniband/mlx5dv.h", "libibverbs-dev")
+}
+
+func TestLayoutsMatchC(t *testing.T) {
+	needCompiler(t)
+	entries, err := os.ReadDir(".")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, dir := range entries {
+		if !dir.IsDir() {
+			continue
+		}
+		paths, _ := filepath.Glob(filepath.Join(dir.Name(), "*.go"))
+		files, info := load(t, paths)
+		for i, file := range files {
+			t.Run(paths[i], func(t *testing.T) {
+				if out, err := compile(assertions(t, file, info)); err != nil {
+					t.Errorf("%v\n%s", err, out)
+				}
+			})
+		}
+	}
+}
+
+func TestWrongLayoutIsCaught(t *testing.T) {
+	needCompiler(t)
+	const head = "package p\n//abi:include rdma/ib_user_verbs.h\n\n"
+	const sge = "// S is struct ib_uverbs_sge.\ntype S struct{ A uint64 `c:\"addr\"`\n"
+	for name, src := range map[string]string{
+		"constant": "const IB_USER_VERBS_ABI_VERSION = 5",
+		"offset":   sge + "K uint32 `c:\"lkey\"`; L uint32 `c:\"length\"` }",
+		"size":     sge + "}",
+	} {
+		path := filepath.Join(t.TempDir(), "p.go")
+		if err := os.WriteFile(path, []byte(head+src), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		files, info := load(t, []string{path})
+		if out, _ := compile(assertions(t, files[0], info)); !strings.Contains(out, "static assertion failed") {
+			t.Errorf("a wrong %s passed: %s", name, out)
+		}
+	}
+}
+
+func load(t *testing.T, paths []string) ([]*ast.File, *types.Info) {
+	t.Helper()
+	fset := token.NewFileSet()
+	var files []*ast.File
+	for _, path := range paths {
+		f, err := parser.ParseFile(fset, path, nil, parser.ParseComments)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files = append(files, f)
+	}
+	info := &types.Info{Defs: map[*ast.Ident]types.Object{}}
+	conf := types.Config{Importer: importer.ForCompiler(fset, "source", nil)}
+	if _, err := conf.Check("abi", fset, files, info); err != nil {
+		t.Fatal(err)
+	}
+	return files, info
+}
+
+func compile(src string) (string, error) {
+	cmd := exec.Command("gcc", "-fsyntax-only", "-x", "c", "-")
+	cmd.Stdin = strings.NewReader(src)
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+// assertions returns a C program that compiles only if file agrees with its headers.
+func assertions(t *testing.T, file *ast.File, info *types.Info) string {
+	t.Helper()
+	var c strings.Builder
+	var private string
+	c.WriteString("#include <stddef.h>\n")
+	for _, group := range file.Comments {
+		for _, line := range group.List {
+			if path, ok := strings.CutPrefix(line.Text, "//abi:include "); ok {
+				fmt.Fprintf(&c, "#include <%s>\n", path)
+			} else if path, ok := strings.CutPrefix(line.Text, "//abi:kernel "); ok {
+				text, err := os.ReadFile(testenv.File(t, "/usr/src/linux-headers-*-common/include/"+path, "linux-headers-*-common"))
+				if err != nil {
+					t.Fatal(err)
+				}
+				private += string(text)
+			}
+		}
+	}
+	for _, decl := range file.Decls {
+		gen, ok := decl.(*ast.GenDecl)
+		if !ok || gen.Tok == token.VAR {
+			t.Fatal("an ABI package holds only types and constants")
+		}
+		for _, spec := range gen.Specs {
+			switch spec := spec.(type) {
+			case *ast.ValueSpec:
+				for _, name := range spec.Names {
+					value := info.Defs[name].(*types.Const).Val().ExactString()
+					assert(&c, definition(name.Name, private), value+"LL")
+				}
+			case *ast.TypeSpec:
+				assertStruct(t, &c, gen.Doc.Text(), info.Defs[spec.Name])
+			}
+		}
+	}
+	return c.String()
+}
+
+// definition returns the expression that the kernel's private headers give a
+// name, or else the name. Those headers do not compile outside the kernel.
+func definition(name, private string) string {
+	m := regexp.MustCompile(`(?m)^(?:\s*` + name + `\s*=|#define\s+` + name + `\s)([^,/\n]+)`).FindStringSubmatch(private)
+	if m == nil {
+		return name
+	}
+	return m[1]
+}
+
+func assertStruct(t *testing.T, c *strings.Builder, doc string, obj types.Object) {
+	t.Helper()
+	name := regexp.MustCompile(`is (struct \w+)`).FindStringSubmatch(doc)
+	st, ok := obj.Type().Underlying().(*types.Struct)
+	if name == nil || !ok {
+		t.Fatalf("%s does not name its C struct", obj.Name())
+	}
+	sizes := types.SizesFor("gc", runtime.GOARCH)
+	assert(c, "sizeof("+name[1]+")", sizes.Sizeof(st))
+	var fields []*types.Var
+	for f := range st.Fields() {
+		fields = append(fields, f)
+	}
+	for i, off := range sizes.Offsetsof(fields) {
+		if fields[i].Name() == "_" {
+			continue // padding, which the other offsets and the size account for
+		}
+		field := reflect.StructTag(st.Tag(i)).Get("c")
+		assert(c, fmt.Sprintf("offsetof(%s, %s)", name[1], field), off)
+		assert(c, fmt.Sprintf("sizeof(((%s *)0)->%s)", name[1], field), sizes.Sizeof(fields[i].Type()))
+	}
+}
+
+func assert(c *strings.Builder, expr string, want any) {
+	fmt.Fprintf(c, "_Static_assert((%s) == %v, \"Go has %v\");\n", expr, want, want)
+}

@@ -1,0 +1,69 @@
+package dma
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// A Mapping is device pages in our address space.
+//
+// A card sees loads and stores on the bus. A software device cannot, so it sets
+// traps, which run after the real access as a hypervisor's would.
+type Mapping struct {
+	Bytes []byte
+	// WriteTrap, if set, is called after a write to a Register, with its offset
+	// and its first eight bytes as they lie in memory.
+	WriteTrap func(off int, value uint64)
+	// ReadTrap, if set, is called before Read32.
+	ReadTrap func()
+	// Unmap, if set, releases the pages.
+	Unmap func()
+}
+
+// Close releases the mapping. It may be repeated, and m may be nil.
+func (m *Mapping) Close() {
+	if m != nil && m.Unmap != nil {
+		m.Unmap()
+		m.Unmap = nil
+	}
+}
+
+// Read32 loads the register at off in one access, with no change of byte order.
+func (m *Mapping) Read32(off int) uint32 {
+	if m.ReadTrap != nil {
+		m.ReadTrap()
+	}
+	return atomic.LoadUint32(View[uint32](m.Bytes[off:]))
+}
+
+// A Register is a doorbell: a place in a Mapping that is only ever written.
+type Register struct {
+	p    unsafe.Pointer // into the Mapping, which outlives every user
+	off  int
+	trap func(off int, value uint64)
+}
+
+// Register returns the doorbell of size bytes at off.
+func (m *Mapping) Register(off, size int) Register {
+	return Register{unsafe.Pointer(unsafe.SliceData(m.Bytes[off : off+size])), off, m.WriteTrap}
+}
+
+// Ring stores value, as it lies in memory, in one access. All earlier stores
+// reach the device first, and the write leaves the CPU before Ring returns.
+func (r *Register) Ring(value uint64) {
+	ring(r.p, value)
+	if r.trap != nil {
+		r.trap(r.off, value)
+	}
+}
+
+// BlueFlame is Ring with a whole request: it copies blocks of 64 bytes from
+// queue, starting at byte off and wrapping at its end. The caller makes sure
+// that they fit the register and that no one else writes to it meanwhile.
+func (r *Register) BlueFlame(queue []byte, off, blocks int) {
+	first := unsafe.Pointer(&queue[off])
+	blueFlame(r.p, unsafe.Pointer(unsafe.SliceData(queue)), off, len(queue), blocks)
+	if r.trap != nil {
+		r.trap(r.off, *(*uint64)(first))
+	}
+}

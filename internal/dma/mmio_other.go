@@ -1,0 +1,17 @@
+//go:build !amd64 && !arm64
+
+package dma
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Other architectures drive only the software NIC, whose registers are memory.
+
+func ring(reg unsafe.Pointer, value uint64) { atomic.StoreUint64((*uint64)(reg), value) }
+
+func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int) {
+	dst, src := unsafe.Slice((*byte)(reg), blocks*64), unsafe.Slice((*byte)(queue), size)
+	copy(dst[copy(dst, src[off:]):], src)
+}

@@ -1,0 +1,34 @@
+package dma
+
+import "unsafe"
+
+// View returns the start of b as a T, which must hold no pointers. It panics if
+// b is too short; the caller sees to alignment. The result keeps b alive.
+func View[T any](b []byte) *T {
+	_ = b[SizeOf[T]()-1]
+	return (*T)(unsafe.Pointer(unsafe.SliceData(b)))
+}
+
+// ViewSlice returns b as the values of T that fit in it, on the terms of View.
+func ViewSlice[T any](b []byte) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/SizeOf[T]())
+}
+
+// BytesOf returns the memory of *v, which must hold no pointers.
+func BytesOf[T any](v *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v))
+}
+
+// Decode copies b into a T, which must hold no pointers. As in the kernel's
+// extensible commands, what b lacks is zero and what it has in excess is ignored.
+func Decode[T any](b []byte) T {
+	var v T
+	copy(BytesOf(&v), b)
+	return v
+}
+
+// SizeOf returns the size of a T in bytes.
+func SizeOf[T any]() int {
+	var v T
+	return int(unsafe.Sizeof(v))
+}

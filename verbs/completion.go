@@ -1,0 +1,89 @@
+package verbs
+
+import (
+	"fmt"
+	"time"
+)
+
+// WCFlags say which parts of a WC are set (ibv_wc_flags).
+type WCFlags uint8
+
+// The completion flags.
+const (
+	WCImm   WCFlags = 1 << iota // Imm holds the sender's immediate data
+	WCGRH                       // the UD buffer begins with a valid route header
+	WCTicks                     // Stamp.Ticks is set
+	WCTime                      // Stamp.UnixNano is set
+	// WCRealTime says that the NIC stamped wall time itself, so Stamp.Ticks is
+	// seconds<<32 | nanoseconds and follows steps of the clock.
+	WCRealTime
+)
+
+func (f WCFlags) String() string {
+	return namesOf([]string{"Imm", "GRH", "Ticks", "Time", "RealTime"}, f)
+}
+
+// Stamp is when the NIC finished a request. WC.Ticks and WC.Time read it.
+type Stamp struct {
+	Ticks    uint64
+	UnixNano int64
+}
+
+// WC is a work completion (ibv_wc). When Status is not StatusSuccess, only ID,
+// Op, QPN and VendorErr mean anything.
+type WC struct {
+	ID    uint64 // of the request
+	Stamp Stamp
+	// Len is the size of what a receive, read or atomic brought. For UD it
+	// includes the GRHLen bytes of the route header.
+	Len uint32
+	Imm uint32 // in host order, with WCImm
+	QPN uint32 // the local QP
+
+	Status Status
+	Op     Op
+	Flags  WCFlags
+	SL     uint8 // the sender's service level, for UD on InfiniBand
+
+	SrcQP     uint32 // the sender's QP, for UD
+	SLID      uint16 // the sender's LID, for UD on InfiniBand
+	PathBits  uint8  // the low bits of the LID that it sent to, likewise
+	VendorErr uint8  // the card's own code for a failure
+}
+
+// Time returns the NIC's wall-clock time of the completion
+// (ibv_wc_read_completion_wallclock_ns). It is the zero Time unless the CQ was
+// made for wall-clock stamps and the request succeeded.
+//
+// This is the NIC's clock, not the host's: often TAI under PTP, and drifting
+// without it.
+func (wc WC) Time() time.Time {
+	if wc.Flags&WCTime == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, wc.Stamp.UnixNano)
+}
+
+// Ticks returns the raw stamp (ibv_wc_read_completion_ts), or 0 without
+// WCTicks. A step of the clock does not move it, except with WCRealTime.
+func (wc WC) Ticks() uint64 { return wc.Stamp.Ticks }
+
+// Err returns nil on success, and otherwise an error that wraps Status and
+// gives its likely causes.
+func (wc WC) Err() error {
+	if wc.Status == StatusSuccess {
+		return nil
+	}
+	return wc.describe()
+}
+
+func (wc WC) describe() error {
+	err := fmt.Errorf("%v %d on QP %#x: %w", wc.Op, wc.ID, wc.QPN, wc.Status)
+	if wc.VendorErr != 0 && wc.Status != StatusFlushed {
+		err = fmt.Errorf("%w, vendor code %#x", err, wc.VendorErr)
+	}
+	if cause := wc.Status.cause(); cause != "" {
+		err = fmt.Errorf("%w (%s)", err, cause)
+	}
+	return err
+}

@@ -1,0 +1,152 @@
+package verbs
+
+import "fmt"
+
+// Transport is a device's protocol family (ibv_transport_type).
+type Transport uint8
+
+// The transports.
+const (
+	TransportIB    Transport = iota // InfiniBand and RoCE
+	TransportIWARP                  // connects only through rdmacm
+)
+
+func (t Transport) String() string {
+	return nameOf("Transport", []string{"InfiniBand", "iWARP"}, t)
+}
+
+// Limits is how much a device can hold (ibv_device_attr).
+type Limits struct {
+	MaxPD, MaxMR, MaxCQ, MaxQP, MaxSRQ, MaxAH int
+
+	MaxMRSize    uint64
+	MaxCQDepth   int
+	MaxQPDepth   int
+	MaxSGE       int
+	MaxSRQDepth  int
+	MaxSRQSGE    int
+	MaxReads     int // reads and atomics that one QP may have in flight
+	MaxPeerReads int // and that it may accept
+}
+
+// Features is the optional things that a device can do. Asking for another
+// gives errors.ErrUnsupported.
+type Features uint32
+
+// The features.
+const (
+	FeatureUC Features = 1 << iota
+	FeatureUD
+	FeatureSRQ
+	FeatureImm // immediate data
+	FeatureAtomics
+	FeatureResize    // of a CQ
+	FeatureRawTicks  // raw stamps on completions
+	FeatureWallClock // wall-clock stamps on completions
+	FeatureRealTime  // the NIC stamps wall time itself
+)
+
+// Has reports whether f includes all of want.
+func (f Features) Has(want Features) bool { return f&want == want }
+
+func (f Features) String() string {
+	return namesOf([]string{"UC", "UD", "SRQ", "Imm", "Atomics", "Resize", "RawTicks", "WallClock", "RealTime"}, f)
+}
+
+// PortState is a port's logical state. It has the numbers of ibv_port_state.
+type PortState uint8
+
+// The port states. Only an active port carries traffic.
+const (
+	PortDown PortState = iota + 1
+	PortInit
+	PortArmed
+	PortActive
+	PortActiveDefer
+)
+
+func (s PortState) String() string {
+	return nameOf("PortState", []string{"", "down", "init", "armed", "active", "active-defer"}, s)
+}
+
+// LinkLayer is what a port is plugged into.
+type LinkLayer uint8
+
+// The link layers.
+const (
+	LinkInfiniBand LinkLayer = iota + 1
+	LinkEthernet
+)
+
+func (l LinkLayer) String() string {
+	return nameOf("LinkLayer", []string{"", "InfiniBand", "Ethernet"}, l)
+}
+
+// PortInfo describes a port (ibv_port_attr).
+type PortInfo struct {
+	Port       int
+	State      PortState
+	Link       LinkLayer
+	MTU        MTU // in use now
+	MaxMTU     MTU
+	MaxMessage uint32 // in bytes
+	LID        uint16 // on InfiniBand
+	LMC        uint8  // the port answers to 2^LMC LIDs
+	Rate       uint64 // in bits a second
+}
+
+// EventType is a kind of asynchronous event (ibv_event_type).
+type EventType uint8
+
+// The events.
+const (
+	EventCQError EventType = iota + 1 // an overrun, usually
+	EventQPFatal
+	EventQPRequestError // the peer sent an invalid request
+	EventQPAccessError  // the peer named memory that it may not touch
+	EventCommEstablished
+	EventSQDrained
+	EventPathMigrated
+	EventPathMigrationError
+	EventDeviceFatal // the device is gone; this is the last event
+	EventPortActive
+	EventPortError
+	EventLIDChange
+	EventPKeyChange
+	EventSMChange
+	EventSRQError
+	EventSRQLimit
+	EventQPLastWQE // a failed QP will take no more receives from its SRQ
+	EventClientReregister
+	EventGIDChange
+)
+
+var eventNames = []string{"", "CQ error", "QP fatal", "QP request error", "QP access error",
+	"communication established", "send queue drained", "path migrated", "path migration error", "device fatal",
+	"port active", "port error", "LID change", "P_Key change", "SM change", "SRQ error", "SRQ limit reached",
+	"last WQE reached", "client reregister", "GID change"}
+
+func (t EventType) String() string { return nameOf("EventType", eventNames, t) }
+
+// Event is something that happened outside any request (ibv_async_event).
+// Events need no acknowledgement.
+type Event struct {
+	Type EventType
+	Port int    // for events of a port
+	QPN  uint32 // for events of a QP
+	// Handle is the *adverb.QP, *adverb.CQ or *adverb.SRQ concerned, or nil.
+	Handle any
+	// Dropped counts the events before this one that were discarded because
+	// nobody read them.
+	Dropped int
+}
+
+func (e Event) String() string {
+	switch {
+	case e.QPN != 0:
+		return fmt.Sprintf("%v on QP %#x", e.Type, e.QPN)
+	case e.Port != 0:
+		return fmt.Sprintf("%v on port %d", e.Type, e.Port)
+	}
+	return e.Type.String()
+}

@@ -1,0 +1,109 @@
+package verbs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+)
+
+// Endpoint is what a peer must know to reach a QP. Two programs swap theirs by
+// any means, in binary or as text, and each calls QP.Connect. Both forms carry
+// a version, and every later release reads them.
+type Endpoint struct {
+	Type QPType
+	GID  GID
+	LID  uint16
+	QPN  uint32
+	PSN  uint32 // the first that this QP will send
+	QKey uint32 // for UD
+	MTU  MTU    // of its port
+	// MaxPeerReads is how many reads and atomics it accepts at once.
+	MaxPeerReads int
+}
+
+// Path returns the attributes of an AH that reaches e.
+func (e Endpoint) Path() AHAttr { return AHAttr{GID: e.GID, LID: e.LID} }
+
+// Version 1 is big-endian: version, type, peer reads and a zero byte; MTU and
+// LID of 16 bits; QPN, PSN and Q_Key of 32; the GID.
+const (
+	endpointVersion = 1
+	endpointLen     = 36
+)
+
+// MarshalBinary returns 36 bytes, the first of which is the format's version.
+func (e Endpoint) MarshalBinary() ([]byte, error) {
+	if err := e.check(); err != nil {
+		return nil, fmt.Errorf("marshal endpoint: %w", err)
+	}
+	b := append(make([]byte, 0, endpointLen), endpointVersion, byte(e.Type), byte(e.MaxPeerReads), 0)
+	b = binary.BigEndian.AppendUint16(b, uint16(e.MTU))
+	b = binary.BigEndian.AppendUint16(b, e.LID)
+	b = binary.BigEndian.AppendUint32(b, e.QPN)
+	b = binary.BigEndian.AppendUint32(b, e.PSN)
+	b = binary.BigEndian.AppendUint32(b, e.QKey)
+	return append(b, e.GID[:]...), nil
+}
+
+// UnmarshalBinary reads what MarshalBinary wrote. On error e is unchanged.
+func (e *Endpoint) UnmarshalBinary(b []byte) error {
+	if len(b) > 0 && b[0] != endpointVersion {
+		return fmt.Errorf("unmarshal endpoint: format version %d is unknown: this is no endpoint, or one from a later adverb", b[0])
+	}
+	if len(b) != endpointLen {
+		return fmt.Errorf("unmarshal endpoint: got %d bytes, need %d", len(b), endpointLen)
+	}
+	got := Endpoint{
+		Type:         QPType(b[1]),
+		MaxPeerReads: int(b[2]),
+		MTU:          MTU(binary.BigEndian.Uint16(b[4:])),
+		LID:          binary.BigEndian.Uint16(b[6:]),
+		QPN:          binary.BigEndian.Uint32(b[8:]),
+		PSN:          binary.BigEndian.Uint32(b[12:]),
+		QKey:         binary.BigEndian.Uint32(b[16:]),
+		GID:          GID(b[20:]),
+	}
+	if err := got.check(); err != nil {
+		return fmt.Errorf("unmarshal endpoint: %w", err)
+	}
+	*e = got
+	return nil
+}
+
+// MarshalText returns the binary form in hexadecimal: one word, to paste into
+// a terminal or to put in JSON.
+func (e Endpoint) MarshalText() ([]byte, error) {
+	b, err := e.MarshalBinary()
+	return hex.AppendEncode(nil, b), err
+}
+
+// UnmarshalText reads what MarshalText wrote, in either case and with any
+// space around it.
+func (e *Endpoint) UnmarshalText(text []byte) error {
+	b, err := hex.AppendDecode(nil, trimText(text))
+	if err != nil {
+		return fmt.Errorf("unmarshal endpoint: need %d hexadecimal digits: %w", 2*endpointLen, err)
+	}
+	return e.UnmarshalBinary(b)
+}
+
+// trimText drops what editors add: a byte order mark and space.
+func trimText(b []byte) []byte {
+	return bytes.TrimSpace(bytes.TrimPrefix(b, []byte("\xef\xbb\xbf")))
+}
+
+func (e Endpoint) check() error {
+	const max24 = 1<<24 - 1
+	switch {
+	case e.Type > UD:
+		return fmt.Errorf("QP type %d is not RC, UC or UD", e.Type)
+	case e.QPN > max24 || e.PSN > max24:
+		return fmt.Errorf("QPN %#x and PSN %#x must fit in 24 bits", e.QPN, e.PSN)
+	case e.MTU != 0 && !e.MTU.Valid():
+		return fmt.Errorf("MTU %d is not 256, 512, 1024, 2048 or 4096", e.MTU)
+	case e.MaxPeerReads < 0 || e.MaxPeerReads > 255:
+		return fmt.Errorf("MaxPeerReads %d is not between 0 and 255", e.MaxPeerReads)
+	}
+	return nil
+}

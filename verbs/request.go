@@ -1,0 +1,110 @@
+package verbs
+
+import "github.com/adverb-rdma/adverb/internal/route"
+
+// Op is what a work request does (ibv_wr_opcode, ibv_wc_opcode). Zero is invalid.
+type Op uint8
+
+// The operations. The last two appear only in completions.
+const (
+	OpSend        Op = iota + 1 // deliver to a receive that the peer posted
+	OpSendImm                   // OpSend, with SendWR.Imm
+	OpWrite                     // store into the peer's memory (RC, UC)
+	OpWriteImm                  // OpWrite, then consume a receive to deliver SendWR.Imm
+	OpRead                      // load from the peer's memory (RC)
+	OpCompareSwap               // on 8 aligned bytes of the peer's; Buf gets the old value (RC)
+	OpFetchAdd                  // likewise
+	OpRecv                      // a receive, filled by a send or failed
+	OpRecvWrite                 // a receive consumed by OpWriteImm; its buffer is untouched
+)
+
+var opNames = []string{"", "send", "send with immediate", "write", "write with immediate", "read",
+	"compare-and-swap", "fetch-and-add", "receive", "receive of a write"}
+
+func (o Op) String() string { return nameOf("Op", opNames, o) }
+
+// SendFlags modify a SendWR (ibv_send_flags).
+type SendFlags uint8
+
+// The send flags.
+const (
+	// Unsignaled asks for a completion only on failure. Room in the send queue
+	// is freed by polling a later, signalled request, so signal some.
+	Unsignaled SendFlags = 1 << iota
+	// Solicited wakes a peer that waits for solicited completions only.
+	Solicited
+	// Fence holds the request until earlier reads and atomics have finished.
+	Fence
+)
+
+func (f SendFlags) String() string {
+	return namesOf([]string{"Unsignaled", "Solicited", "Fence"}, f)
+}
+
+// SGE is a piece of a local memory region (ibv_sge). MR.SGE makes one. A piece
+// of length zero is ignored.
+type SGE struct {
+	Addr uint64
+	Len  uint32
+	LKey uint32
+}
+
+// RemoteBuf is a piece of a memory region as a peer names it. MR.Remote makes
+// one. Len is for the peer's information: the length of an operation is that of
+// its local buffers.
+type RemoteBuf struct {
+	Addr uint64
+	Len  uint32
+	RKey uint32
+}
+
+// Dest is where a UD send goes. AH.Dest makes one. It is valid on the AH's
+// device until the AH is closed.
+type Dest route.Dest
+
+// SendWR is a request for the send queue (ibv_send_wr).
+type SendWR struct {
+	ID    uint64 // comes back in WC.ID
+	Op    Op
+	Flags SendFlags
+	Imm   uint32 // in host order, for OpSendImm and OpWriteImm
+
+	Buf  SGE   // the local data
+	More []SGE // further pieces, after Buf
+	// Inline is data that is copied into the request, so it needs no memory
+	// region. It serves sends and writes, in place of Buf and More.
+	Inline []byte
+
+	Remote  RemoteBuf // for writes, reads and atomics
+	Compare uint64    // the value that OpCompareSwap expects
+	Value   uint64    // the value to swap in or to add
+	Dest    Dest      // for UD
+}
+
+// RecvWR is a request for a receive queue (ibv_recv_wr). On a UD QP the first
+// GRHLen bytes of the buffer take the packet's route header.
+type RecvWR struct {
+	ID   uint64 // comes back in WC.ID
+	Buf  SGE
+	More []SGE // further pieces, after Buf
+}
+
+// Access says what may be done to a memory region, or through a QP
+// (ibv_access_flags). The local NIC may always read.
+type Access uint32
+
+// The access flags. On a memory region, RemoteWrite and RemoteAtomic need
+// LocalWrite too.
+const (
+	LocalWrite   Access = 1 << 0 // receives, reads and atomics may land here
+	RemoteWrite  Access = 1 << 1
+	RemoteRead   Access = 1 << 2
+	RemoteAtomic Access = 1 << 3
+	// RelaxedOrdering lets the NIC reorder its writes to the region, which is
+	// faster on some hosts. Data is then whole only once a completion says so.
+	RelaxedOrdering Access = 1 << 20
+)
+
+func (a Access) String() string {
+	return namesOf([]string{"LocalWrite", "RemoteWrite", "RemoteRead", "RemoteAtomic", 20: "RelaxedOrdering"}, a)
+}
