@@ -37,12 +37,12 @@ const (
 
 // WQECtrlSeg is struct mlx5_wqe_ctrl_seg.
 type WQECtrlSeg struct {
-	OpmodIdxOpcode     uint32 `c:"opmod_idx_opcode"`
-	QPNDS              uint32 `c:"qpn_ds"`
-	Signature          uint8  `c:"signature"`
-	DCIStreamChannelID uint16 `c:"dci_stream_channel_id"`
-	FmCeSe             uint8  `c:"fm_ce_se"`
-	Imm                uint32 `c:"imm"`
+	OpmodIdxOpcode     uint32   `c:"opmod_idx_opcode"`
+	QPNDS              uint32   `c:"qpn_ds"`
+	Signature          uint8    `c:"signature"`
+	DCIStreamChannelID [2]uint8 `c:"dci_stream_channel_id"`
+	FmCeSe             uint8    `c:"fm_ce_se"`
+	Imm                uint32   `c:"imm"`
 }
 
 // WQEDataSeg is struct mlx5_wqe_data_seg.
