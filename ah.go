@@ -1,0 +1,106 @@
+package adverb
+
+import (
+	"fmt"
+
+	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/route"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// AH is an address handle (ibv_ah): a path that UD sends can take. It is safe for
+// concurrent use.
+type AH struct {
+	h      handle
+	ah     provider.Object
+	vector route.Vector
+}
+
+// NewAH makes an address handle (ibv_create_ah). On RoCE it may block while the
+// kernel finds the next hop, so keep one for each peer.
+func (pd *PD) NewAH(attr verbs.AHAttr) (*AH, error) {
+	d := pd.h.dev
+	ah := new(AH)
+	ah.h.kind, ah.h.owner, ah.vector.Device = "AH", ah, d.id
+	err := d.create("create AH", &ah.h, []*handle{&pd.h}, func() (string, error) {
+		if err := d.need(verbs.FeatureUD); err != nil {
+			return "", err
+		}
+		path, err := d.findPath(attr)
+		if err != nil {
+			return "", err
+		}
+		if ah.ah, err = d.prov.NewAH(pd.pd, path, &ah.vector); err != nil {
+			return "", d.explainPath(err, path)
+		}
+		return "AH to " + describePeer(attr.GID, attr.LID), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ah, nil
+}
+
+func describePeer(gid verbs.GID, lid uint16) string {
+	if gid.IsZero() {
+		return fmt.Sprintf("LID %d", lid)
+	}
+	return gid.String()
+}
+
+// Dest names the QP qpn at the far end of the path, for SendWR.Dest. qkey must be
+// that QP's Q_Key.
+func (ah *AH) Dest(qpn, qkey uint32) verbs.Dest { return verbs.Dest(route.To(&ah.vector, qpn, qkey)) }
+
+// Close destroys the handle (ibv_destroy_ah). Sends that are already posted are
+// not affected. It may be repeated.
+func (ah *AH) Close() error { return ah.h.close() }
+
+func (ah *AH) destroy() error {
+	err := ah.ah.Destroy()
+	ah.vector.Closed.Store(destroyed(err))
+	return err
+}
+
+// ReplyAttr returns the path back to the sender of a datagram
+// (ibv_init_ah_from_wc). wc is the receive's completion, and grh the start of its
+// buffer. The reply goes to QP wc.SrcQP.
+func (qp *QP) ReplyAttr(wc verbs.WC, grh []byte) (verbs.AHAttr, error) {
+	attr, err := qp.replyAttr(&wc, grh)
+	return attr, qp.h.dev.wrap("find a reply address", err)
+}
+
+func (qp *QP) replyAttr(wc *verbs.WC, grh []byte) (verbs.AHAttr, error) {
+	port := &qp.view.Load().port
+	ethernet := port.Link == verbs.LinkEthernet
+	switch {
+	case qp.config.Type != verbs.UD:
+		return verbs.AHAttr{}, invalid("the QP is %v, and only UD receives carry the sender's address", qp.config.Type)
+	case wc.Status != verbs.StatusSuccess || wc.Op != verbs.OpRecv:
+		return verbs.AHAttr{}, invalid("the completion is not that of a successful receive (%v, %v)", wc.Op, wc.Status)
+	case wc.Flags&verbs.WCGRH == 0 && ethernet:
+		return verbs.AHAttr{}, invalid("the completion lacks WCGRH, so the sender is unknown")
+	}
+	attr := verbs.AHAttr{Source: verbs.Source{Port: port.Port}}
+	if !ethernet {
+		attr.LID, attr.SL, attr.PathBits = wc.SLID, wc.SL, wc.PathBits
+	}
+	if wc.Flags&verbs.WCGRH == 0 {
+		return attr, nil
+	}
+	h, err := verbs.ParseGRH(grh)
+	if err != nil {
+		return verbs.AHAttr{}, err
+	}
+	const ecn = 3 // what the network did to the request says nothing of the reply
+	attr.GID, attr.FlowLabel, attr.TrafficClass = h.Src, h.FlowLabel, h.TrafficClass
+	if attr.Source.Type = h.Type; h.Type == verbs.GIDTypeRoCEv2 {
+		attr.TrafficClass &^= ecn
+	} else if ethernet {
+		attr.Source.Type = verbs.GIDTypeRoCEv1
+	}
+	if !h.Dst.Addr().IsMulticast() {
+		attr.Source.GID = h.Dst
+	}
+	return attr, nil
+}

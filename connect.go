@@ -1,0 +1,143 @@
+package adverb
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// ConnectOptions tunes a connection. A zero field means its default. Timers are
+// rounded up to what the wire can express. UC ignores the timers, the retries and
+// MaxReads.
+type ConnectOptions struct {
+	// MTU must be the same at both ends. The default is the smaller of the ports'.
+	MTU verbs.MTU
+	// Timeout is the wait for an acknowledgement, before a retry. The default is 67 ms.
+	Timeout time.Duration
+	// RNRDelay is how long the peer waits when this QP has no receive posted. The
+	// default is 0.64 ms.
+	RNRDelay time.Duration
+	// Retries follow a timeout. The default is 6.
+	Retries verbs.Retries
+	// RNRRetries follow the peer's lack of a receive. The default is for ever.
+	RNRRetries verbs.Retries
+	// MaxReads is how many reads and atomics may be in flight. The default is the most
+	// that both ends allow.
+	MaxReads int
+
+	// These are as in verbs.AHAttr.
+	SL, TrafficClass, HopLimit uint8
+	FlowLabel                  uint32
+}
+
+// Endpoint returns what a peer needs to reach this QP. It stays the same across
+// Reset, unless the port's address or MTU changes.
+func (qp *QP) Endpoint() verbs.Endpoint {
+	// If the port cannot be asked, the last answer stands, and Connect says why.
+	_ = qp.h.do("find the endpoint", func() error {
+		view := *qp.view.Load()
+		if view.connected {
+			return nil
+		}
+		err := qp.relocate(&view)
+		qp.view.Store(&view)
+		return err
+	})
+	v := qp.view.Load()
+	e := verbs.Endpoint{Type: qp.config.Type, GID: v.from.GID, LID: v.port.LID, QPN: qp.num, PSN: qp.psn, MTU: v.port.MTU}
+	switch e.Type {
+	case verbs.RC:
+		e.MaxPeerReads = qp.h.dev.info.Limits.MaxPeerReads
+	case verbs.UD:
+		e.QKey = v.qkey
+	}
+	return e
+}
+
+// Connect takes an RC or UC QP from RESET or INIT to RTS, towards peer. The peer
+// does the same with this QP's Endpoint. No packet is exchanged, so have both ends
+// connected before either sends. o may be nil. On RoCE, Connect may block while
+// the kernel finds the next hop.
+//
+// A UD QP has no peer. Connect only makes one ready again after Reset, and ignores
+// both arguments.
+func (qp *QP) Connect(peer verbs.Endpoint, o *ConnectOptions) error {
+	return qp.h.do(fmt.Sprintf("connect QP %#x", qp.num), func() error {
+		return qp.connect(&peer, cmp.Or(o, &ConnectOptions{}))
+	})
+}
+
+func (qp *QP) connect(peer *verbs.Endpoint, o *ConnectOptions) error {
+	view, kind := *qp.view.Load(), qp.config.Type
+	switch {
+	case kind == verbs.UD && view.state == verbs.StateReset:
+		return qp.bringUp()
+	case kind == verbs.UD:
+		return invalid("a UD QP needs no connection; make an AH from the peer's Endpoint.Path, and send to its Dest")
+	case view.state > verbs.StateInit:
+		return invalid("the QP is in %v; Reset it first", view.state)
+	case peer.QPN == 0 && peer.GID.IsZero() && peer.LID == 0:
+		return invalid("the peer's endpoint is empty; pass what its QP.Endpoint returned")
+	case peer.Type != kind:
+		return invalid("this QP is %v, and the peer is %v", kind, peer.Type)
+	}
+	if err := qp.relocate(&view); err != nil {
+		return err
+	}
+	attr, err := qp.connection(&view, peer, o)
+	if err != nil {
+		return err
+	}
+	// Check both steps first, so that a bad option leaves the QP as it was.
+	if _, err := qp.plan(&view, &attr, required[kind][verbs.StateRTR]|required[kind][verbs.StateRTS]); err != nil {
+		return err
+	}
+	if err := qp.bringUp(); err != nil {
+		return err
+	}
+	return qp.climb(attr, verbs.StateRTS)
+}
+
+// connection returns the attributes that join the QP to peer.
+func (qp *QP) connection(v *qpView, peer *verbs.Endpoint, o *ConnectOptions) (verbs.QPAttr, error) {
+	limits := &qp.h.dev.info.Limits
+	peerMTU := cmp.Or(peer.MTU, v.port.MTU)
+	attr := verbs.QPAttr{
+		Path: verbs.AHAttr{GID: peer.GID, LID: peer.LID, SL: o.SL, TrafficClass: o.TrafficClass, HopLimit: o.HopLimit, FlowLabel: o.FlowLabel},
+		MTU:  cmp.Or(o.MTU, min(v.port.MTU, peerMTU)), DestQPN: peer.QPN, SendPSN: qp.psn, RecvPSN: peer.PSN,
+		Timeout: o.Timeout, Retries: o.Retries, RNRDelay: o.RNRDelay, RNRRetries: o.RNRRetries,
+		MaxReads: cmp.Or(o.MaxReads, min(limits.MaxReads, peer.MaxPeerReads)), MaxPeerReads: limits.MaxPeerReads,
+	}
+	// Within one InfiniBand subnet the LID is enough.
+	if !v.port.NeedsGRH && [8]byte(peer.GID[:]) == [8]byte(v.from.GID[:]) {
+		attr.Path.GID = verbs.GID{}
+	}
+	switch {
+	case attr.MTU.Valid() && attr.MTU > peerMTU && attr.MTU <= v.port.MTU:
+		return attr, invalid("MTU %d is above the %d of the peer's port", attr.MTU, peerMTU)
+	case peer.Type == verbs.RC && attr.MaxReads > peer.MaxPeerReads:
+		return attr, invalid("MaxReads is %d, but the peer accepts %d", attr.MaxReads, peer.MaxPeerReads)
+	}
+	return attr, nil
+}
+
+// bringUp takes a QP as far as it can go without a peer.
+func (qp *QP) bringUp() error {
+	v, goal := qp.view.Load(), verbs.StateInit
+	if qp.config.Type == verbs.UD {
+		goal = verbs.StateRTS
+	}
+	return qp.climb(verbs.QPAttr{Port: v.port.Port, PKeyIndex: qp.config.PKeyIndex, Access: qp.config.Access, QKey: v.qkey, SendPSN: qp.psn}, goal)
+}
+
+// climb moves the QP up, a state at a time, with what each step requires of attr.
+func (qp *QP) climb(attr verbs.QPAttr, goal verbs.QPState) error {
+	for attr.State = qp.view.Load().state + 1; attr.State <= goal; attr.State++ {
+		if err := qp.modify(attr, verbs.AttrState|required[qp.config.Type][attr.State]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package adverb
+
+import (
+	"errors"
+
+	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// The data path reaches a provider through the four type switches in this file.
+// A call through an interface would move the caller's slices to the heap.
+
+// PostSend posts requests to the send queue, with one doorbell (ibv_post_send).
+// It does not block. wrs[:n] are posted; if that is not all, wrs[n] is the one
+// that err is about, and the QP still works. The requests and their Inline bytes
+// are copied. The NIC owns every other buffer until the completion.
+//
+// Errors worth testing for are verbs.ErrQueueFull and, before the QP is connected,
+// verbs.ErrNotReady. A QP that has failed accepts requests and flushes them.
+func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
+	q := &qp.send
+	q.lock()
+	if flags := q.flags.Load(); flags != 0 {
+		q.unlock()
+		return 0, errorOf(flags)
+	}
+	switch p := qp.qp.(type) {
+	case *mlx5.QP:
+		n, err = p.PostSend(wrs)
+	default:
+		err = errors.ErrUnsupported
+	}
+	q.unlock()
+	return n, err
+}
+
+// PostRecv posts requests to the receive queue (ibv_post_recv), on the terms of
+// PostSend. It works in every state but RESET, so post receives before Connect.
+func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
+	q := &qp.recv
+	q.lock()
+	if flags := q.flags.Load(); flags != 0 {
+		q.unlock()
+		return 0, errorOf(flags)
+	}
+	switch p := qp.qp.(type) {
+	case *mlx5.QP:
+		n, err = p.PostRecv(wrs)
+	default:
+		err = errors.ErrUnsupported
+	}
+	q.unlock()
+	return n, err
+}
+
+// PostRecv posts receives (ibv_post_srq_recv), on the terms of QP.PostSend.
+func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
+	srq.lock()
+	if flags := srq.flags.Load(); flags != 0 {
+		srq.unlock()
+		return 0, errorOf(flags)
+	}
+	switch p := srq.srq.(type) {
+	case *mlx5.SRQ:
+		n, err = p.PostRecv(wrs)
+	default:
+		err = errors.ErrUnsupported
+	}
+	srq.unlock()
+	return n, err
+}
+
+// pollRing needs the CQ's lock.
+func (cq *CQ) pollRing(wcs []verbs.WC) int {
+	switch p := cq.ring.(type) {
+	case *mlx5.CQ:
+		return p.Poll(wcs)
+	default:
+		return 0
+	}
+}

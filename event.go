@@ -1,0 +1,145 @@
+package adverb
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// NextEvent parks until the device has an asynchronous event
+// (ibv_get_async_event). Each event goes to one caller, and needs no
+// acknowledgement. Nobody has to call it: the last 1024 events are kept, and
+// Event.Dropped counts older ones.
+//
+// After EventDeviceFatal it gives verbs.ErrDeviceGone, and after Close,
+// os.ErrClosed.
+func (d *Device) NextEvent(ctx context.Context) (verbs.Event, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return verbs.Event{}, err
+		}
+		event, changed, err := d.events.pop()
+		if changed == nil {
+			return event, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (d *Device) readAsyncEvents() {
+	for {
+		raw, err := d.ctx.ReadAsync()
+		if errors.Is(err, os.ErrClosed) {
+			return
+		}
+		if err != nil || raw.Type == verbs.EventDeviceFatal {
+			d.raise(isGone)
+			d.events.push(verbs.Event{Type: verbs.EventDeviceFatal}, verbs.ErrDeviceGone)
+			return
+		}
+		event := verbs.Event{Type: raw.Type, Port: raw.Port}
+		if raw.Cookie == 0 {
+			d.addresses.invalidate()
+		} else if event.Handle = d.ownerOf(raw.Cookie); event.Handle == nil {
+			continue // closed meanwhile
+		}
+		switch owner := event.Handle.(type) {
+		case *QP:
+			event.QPN = owner.num
+		case *CQ:
+			owner.alert(isOverrun) // a CQ has no other event
+		}
+		d.events.push(event, nil)
+	}
+}
+
+func (d *Device) readCompletionEvents() {
+	for {
+		cookie, err := d.channel.Next()
+		if err != nil {
+			if !errors.Is(err, os.ErrClosed) {
+				d.raise(isGone) // no waiter would ever wake again
+			}
+			return
+		}
+		if cq, ok := d.ownerOf(cookie).(*CQ); ok {
+			cq.ring.Fired()
+			cq.wake()
+		}
+	}
+}
+
+// ownerOf returns the open handle with that cookie, or nil.
+func (d *Device) ownerOf(cookie uint64) any {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if h := d.handles[cookie]; h != nil {
+		return h.owner
+	}
+	return nil
+}
+
+const maxEvents = 1024
+
+// eventQueue holds the events that nobody has read yet.
+type eventQueue struct {
+	mu      sync.Mutex
+	events  []verbs.Event
+	dropped int           // before events[0]
+	end     error         // why no more will come
+	changed chan struct{} // closed by the next change, if someone waits for it
+}
+
+// push adds an event, which is the last if end is not nil.
+func (q *eventQueue) push(e verbs.Event, end error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.end != nil {
+		return
+	}
+	if len(q.events) == maxEvents {
+		q.events = q.events[1:]
+		q.dropped++
+	}
+	q.events, q.end = append(q.events, e), end
+	q.notify()
+}
+
+// discard ends the queue at once, for a device that is closing.
+func (q *eventQueue) discard() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.events, q.end = nil, os.ErrClosed
+	q.notify()
+}
+
+func (q *eventQueue) notify() {
+	if q.changed != nil {
+		close(q.changed)
+		q.changed = nil
+	}
+}
+
+// pop returns the oldest event, or the reason that there will be none, or else a
+// channel that is closed when it is worth trying again.
+func (q *eventQueue) pop() (e verbs.Event, changed <-chan struct{}, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case len(q.events) > 0:
+		e, q.events[0] = q.events[0], verbs.Event{}
+		e.Dropped, q.dropped, q.events = q.dropped, 0, q.events[1:]
+		return e, nil, nil
+	case q.end != nil:
+		return e, nil, q.end
+	case q.changed == nil:
+		q.changed = make(chan struct{})
+	}
+	return e, q.changed, nil
+}

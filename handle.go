@@ -1,0 +1,163 @@
+package adverb
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// A resource is the public side of a handle.
+type resource interface {
+	// destroy frees what the kernel holds. After an error, other than EIO, the
+	// resource still works.
+	destroy() error
+}
+
+// A handle is the lifetime of one PD, MR, CQ, QP, SRQ or AH.
+type handle struct {
+	dev   *Device
+	id    uint64 // its cookie in events
+	kind  string
+	owner resource
+	gates []*guard // of its work queues
+
+	ctl sync.Mutex // held by a control operation on it
+
+	// These are guarded by dev.mu.
+	label   string // names it in errors
+	closed  bool   // stored under ctl too
+	parents []*handle
+	users   map[*handle]struct{} // that keep it from closing
+}
+
+// create brings a handle to life by calling build, which returns a label for it.
+// The parents cannot close meanwhile, nor afterwards until h does.
+func (d *Device) create(op string, h *handle, parents []*handle, build func() (label string, err error)) error {
+	return d.do(op, func() error {
+		h.dev = d
+		if err := h.join(parents); err != nil {
+			return err
+		}
+		label, err := build()
+
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if err != nil {
+			h.leave()
+			return err
+		}
+		h.label, d.handles[h.id] = label, h
+		// The device may have gone since do looked.
+		flags := d.state.Load()
+		for _, g := range h.gates {
+			g.flags.Or(flags)
+		}
+		if cq, ok := h.owner.(*CQ); ok {
+			cq.flags.Or(flags)
+		}
+		return nil
+	})
+}
+
+func (h *handle) join(parents []*handle) error {
+	d := h.dev
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range parents {
+		if p.dev != d {
+			return invalid("the %s was not made on this open device", cmp.Or(p.kind, "handle"))
+		}
+		if p.closed {
+			return closed(p.kind)
+		}
+	}
+	d.lastID++
+	h.id, h.label, h.parents = d.lastID, "a new "+h.kind, parents
+	for _, p := range parents {
+		if p.users == nil {
+			p.users = make(map[*handle]struct{})
+		}
+		p.users[h] = struct{}{}
+	}
+	return nil
+}
+
+// leave needs dev.mu.
+func (h *handle) leave() {
+	h.closed = true
+	delete(h.dev.handles, h.id)
+	for _, p := range h.parents {
+		delete(p.users, h)
+	}
+}
+
+// do runs a control operation on h, one at a time, unless h is closed.
+func (h *handle) do(op string, f func() error) error {
+	return h.dev.do(op, func() error {
+		h.ctl.Lock()
+		defer h.ctl.Unlock()
+		if h.closed {
+			return closed(h.kind)
+		}
+		return f()
+	})
+}
+
+// close is the Close method of every handle.
+func (h *handle) close() error {
+	d := h.dev
+	d.life.RLock()
+	defer d.life.RUnlock()
+	h.ctl.Lock()
+	defer h.ctl.Unlock()
+	if h.closed || d.state.Load()&isDeviceClosed != 0 {
+		return nil
+	}
+	err := h.markClosed()
+	if err == nil {
+		err = h.destroy()
+	}
+	return d.wrap("close "+h.kind, err)
+}
+
+// markClosed keeps new users away, if there are none now.
+func (h *handle) markClosed() error {
+	h.dev.mu.Lock()
+	defer h.dev.mu.Unlock()
+	if len(h.users) == 0 {
+		h.closed = true
+		return nil
+	}
+	const shown = 8
+	users := slices.SortedFunc(maps.Keys(h.users), func(a, b *handle) int { return cmp.Compare(a.id, b.id) })
+	var names []string
+	for _, u := range users[:min(len(users), shown)] {
+		names = append(names, u.label)
+	}
+	if len(users) > shown {
+		names = append(names, fmt.Sprintf("and %d more", len(users)-shown))
+	}
+	return fmt.Errorf("%w (close what uses it first: %s)", syscall.EBUSY, strings.Join(names, ", "))
+}
+
+func (h *handle) destroy() error {
+	err := h.owner.destroy()
+	h.dev.mu.Lock()
+	defer h.dev.mu.Unlock()
+	if !destroyed(err) {
+		h.closed = false
+		return err
+	}
+	h.leave()
+	return nil
+}
+
+// destroyed reports whether a destroy command left nothing behind. A removed
+// device answers EIO, having freed everything already; to be safe, the memory of
+// such an object stays pinned until the device is closed.
+func destroyed(err error) bool { return err == nil || errors.Is(err, syscall.EIO) }

@@ -1,0 +1,76 @@
+package provider
+
+import "math/bits"
+
+// A Table finds a QP by its number, several times faster than a map. The zero
+// Table is empty and ready.
+type Table[T any] struct {
+	slots []tableSlot[T] // open addressing; at most half full
+	shift uint8          // leaves the top bits of a hash, which index slots
+	count int
+}
+
+type tableSlot[T any] struct {
+	qpn uint32
+	qp  *T // nil in a free slot
+}
+
+// home spreads numbers by Fibonacci hashing, since cards may hand them out with
+// any stride.
+func (t *Table[T]) home(qpn uint32) int { return int(qpn * 0x9e3779b1 >> (t.shift & 31)) }
+
+// find returns the slot that holds qpn, or the free one where it would go.
+func (t *Table[T]) find(qpn uint32) int {
+	i := t.home(qpn)
+	for t.slots[i].qp != nil && t.slots[i].qpn != qpn {
+		i = (i + 1) & (len(t.slots) - 1)
+	}
+	return i
+}
+
+// Get returns the QP of that number, or nil.
+func (t *Table[T]) Get(qpn uint32) *T {
+	if t.count == 0 {
+		return nil
+	}
+	return t.slots[t.find(qpn)].qp
+}
+
+// Put adds qp, or replaces the QP of that number.
+func (t *Table[T]) Put(qpn uint32, qp *T) {
+	if 2*(t.count+1) > len(t.slots) {
+		old := t.slots
+		t.slots = make([]tableSlot[T], max(4, 2*len(old)))
+		t.shift = uint8(32 - bits.TrailingZeros(uint(len(t.slots))))
+		for _, s := range old {
+			if s.qp != nil {
+				t.slots[t.find(s.qpn)] = s
+			}
+		}
+	}
+	s := &t.slots[t.find(qpn)]
+	if s.qp == nil {
+		t.count++
+	}
+	*s = tableSlot[T]{qpn, qp}
+}
+
+// Delete removes the QP of that number, if there is one.
+func (t *Table[T]) Delete(qpn uint32) {
+	if t.Get(qpn) == nil {
+		return
+	}
+	t.count--
+	// A search stops at a free slot, so place again the run that follows.
+	i := t.find(qpn)
+	t.slots[i] = tableSlot[T]{}
+	for {
+		i = (i + 1) & (len(t.slots) - 1)
+		s := t.slots[i]
+		if s.qp == nil {
+			return
+		}
+		t.slots[i] = tableSlot[T]{}
+		t.slots[t.find(s.qpn)] = s
+	}
+}

@@ -1,0 +1,144 @@
+package uverbs
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// A Context is an open device file (ibv_context). Its methods are safe for
+// concurrent use. What the kernel refuses comes back as a syscall.Errno.
+type Context struct {
+	Node   *Node
+	File   File
+	Space  dma.Space
+	Driver uint32 // an RDMA_DRIVER number
+
+	// Start sets these.
+	Async   EventFile
+	Vectors int // completion vectors
+	Device  DeviceAttr
+
+	mu      sync.Mutex
+	scratch *dma.Buffer
+}
+
+// DeviceAttr is what a device says of itself.
+type DeviceAttr struct {
+	NodeGUID         uint64
+	VendorID, PartID uint32
+	Firmware         uint64
+	Ports            int
+	Limits           verbs.Limits
+	Atomics          bool
+	ClockHz          uint64 // 0 unless completions can carry a stamp
+}
+
+// driverNames is enum rdma_driver_id.
+var driverNames = []string{"unknown", "mlx5", "mlx4", "cxgb3", "cxgb4", "mthca", "bnxt_re", "ocrdma", "nes", "irdma",
+	"vmw_pvrdma", "qedr", "hns", "usnic", "rxe", "hfi1", "qib", "efa", "siw", "erdma", "mana"}
+
+// maxDriver leaves room for drivers that are newer than driverNames.
+const maxDriver = 64
+
+// DriverName returns the name of the kernel's driver.
+func (c *Context) DriverName() string {
+	if int(c.Driver) < len(driverNames) {
+		return driverNames[c.Driver]
+	}
+	return fmt.Sprintf("number %d", c.Driver)
+}
+
+// Open opens the device file and learns its driver. The provider for that
+// driver then calls Start.
+func (n *Node) Open() (*Context, error) {
+	if n.Err != nil {
+		return nil, n.Err
+	}
+	c := &Context{Node: n}
+	var err error
+	if n.Soft != nil {
+		c.File, err = n.Soft.Open(&c.Space)
+	} else {
+		c.File, err = openKernel(n.file, n.number)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.probe(); err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// probe finds the driver, which a device's name does not prove. The kernel
+// refuses any other driver's number with EINVAL, before it looks at the command;
+// this command has no buffers, so it then fails with ENOSPC and does nothing.
+func (c *Context) probe() error {
+	for i := range uint32(maxDriver) {
+		c.Driver = (abi.RDMA_DRIVER_MLX5 + i) % maxDriver
+		switch err := c.Write(abi.IB_USER_VERBS_CMD_QUERY_DEVICE, nil, nil, Data{}); {
+		case errors.Is(err, syscall.EINVAL):
+		case err == nil, errors.Is(err, syscall.ENOSPC):
+			return nil
+		case errors.Is(err, syscall.ENOTTY), errors.Is(err, syscall.EPROTONOSUPPORT):
+			return fmt.Errorf("the kernel lacks the INVOKE_WRITE ioctl, which came with Linux 5.0: %w", errors.ErrUnsupported)
+		default:
+			return err
+		}
+	}
+	return fmt.Errorf("the device answers to no known driver number: %w", errors.ErrUnsupported)
+}
+
+// Start makes the kernel's context, with the driver's data, and queries the
+// device.
+func (c *Context) Start(d Data) error {
+	started, err := call[abi.GetContextResp](c, abi.IB_USER_VERBS_CMD_GET_CONTEXT, abi.GetContext{}, d)
+	if err != nil {
+		return fmt.Errorf("get context: %w", err)
+	}
+	c.Vectors = int(started.NumCompVectors)
+	if c.Async, err = c.File.Events(int(started.AsyncFD)); err != nil {
+		return fmt.Errorf("open event file: %w", err)
+	}
+	r, err := call[abi.ExQueryDeviceResp](c, extended|abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE, abi.ExQueryDevice{}, Data{})
+	if err != nil {
+		return fmt.Errorf("query device: %w", err)
+	}
+	b := &r.Base
+	c.Device = DeviceAttr{
+		NodeGUID: binary.BigEndian.Uint64(dma.BytesOf(&b.NodeGUID)),
+		VendorID: b.VendorID, PartID: b.VendorPartID, Firmware: b.FWVer,
+		Ports:   int(b.PhysPortCnt),
+		Atomics: b.AtomicCap != abi.IBV_ATOMIC_NONE,
+		Limits: verbs.Limits{
+			MaxPD: int(b.MaxPD), MaxMR: int(b.MaxMR), MaxCQ: int(b.MaxCQ), MaxQP: int(b.MaxQP), MaxSRQ: int(b.MaxSRQ), MaxAH: int(b.MaxAH),
+			MaxMRSize: b.MaxMRSize, MaxCQDepth: int(b.MaxCQE), MaxQPDepth: int(b.MaxQPWR), MaxSGE: int(b.MaxSGE),
+			MaxSRQDepth: int(b.MaxSRQWR), MaxSRQSGE: int(b.MaxSRQSGE),
+			// A QP's attributes hold these in a byte.
+			MaxReads: int(min(b.MaxQPInitRdAtom, 255)), MaxPeerReads: int(min(b.MaxQPRdAtom, 255)),
+		},
+	}
+	if r.TimestampMask != 0 {
+		c.Device.ClockHz = r.HCACoreClock * 1000
+	}
+	return nil
+}
+
+// Close closes the file and unpins all memory. The provider must have closed its
+// mappings, which would keep the file alive.
+func (c *Context) Close() error {
+	if c.Async != nil {
+		_ = c.Async.Close() // the event loop may have been ended this way already
+	}
+	err := c.File.Close()
+	c.Space.ReleaseAll()
+	return err
+}

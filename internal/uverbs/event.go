@@ -1,0 +1,69 @@
+package uverbs
+
+import (
+	"syscall"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// An AsyncEvent concerns an object, a port or the whole device.
+type AsyncEvent struct {
+	Type   verbs.EventType
+	Cookie uint64 // that the object was made with, or 0
+	Port   int
+}
+
+// ReadAsync parks until the device has an event of a kind that package verbs names.
+func (c *Context) ReadAsync() (AsyncEvent, error) {
+	for {
+		desc, err := readEvent[abi.AsyncEventDesc](c.Async)
+		if err != nil {
+			return AsyncEvent{}, err
+		}
+		e := AsyncEvent{Type: verbs.EventCQError + verbs.EventType(desc.EventType)} // in the same order
+		switch desc.EventType {
+		case abi.IBV_EVENT_DEVICE_FATAL:
+		case abi.IBV_EVENT_PORT_ACTIVE, abi.IBV_EVENT_PORT_ERR, abi.IBV_EVENT_LID_CHANGE, abi.IBV_EVENT_PKEY_CHANGE,
+			abi.IBV_EVENT_SM_CHANGE, abi.IBV_EVENT_CLIENT_REREGISTER, abi.IBV_EVENT_GID_CHANGE:
+			e.Port = int(desc.Element)
+		default:
+			e.Cookie = desc.Element
+		}
+		if desc.EventType <= abi.IBV_EVENT_GID_CHANGE {
+			return e, nil
+		}
+	}
+}
+
+// A Channel says which armed CQs have fired (ibv_comp_channel).
+type Channel struct {
+	EventFile
+	FD int32 // names it in CreateCQ
+}
+
+// CreateChannel makes a completion channel.
+func (c *Context) CreateChannel() (Channel, error) {
+	r, err := call[abi.CreateCompChannelResp](c, abi.IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, abi.CreateCompChannel{}, Data{})
+	if err != nil {
+		return Channel{}, err
+	}
+	file, err := c.File.Events(int(r.FD))
+	return Channel{file, int32(r.FD)}, err
+}
+
+// Next parks until a CQ fires, and returns the cookie that it was made with.
+func (ch Channel) Next() (cookie uint64, err error) {
+	desc, err := readEvent[abi.CompEventDesc](ch.EventFile)
+	return desc.CQHandle, err
+}
+
+func readEvent[T any](f EventFile) (T, error) {
+	var event T
+	n, err := f.Read(dma.BytesOf(&event))
+	if err == nil && n != dma.SizeOf[T]() {
+		err = syscall.EIO
+	}
+	return event, err
+}

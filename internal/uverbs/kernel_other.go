@@ -1,0 +1,14 @@
+//go:build !linux || !(amd64 || arm64)
+
+package uverbs
+
+import (
+	"errors"
+	"fmt"
+)
+
+func openKernel(path, _ string) (File, error) {
+	return nil, fmt.Errorf("%s: kernel devices need linux/amd64 or linux/arm64: %w", path, errors.ErrUnsupported)
+}
+
+func memlockLimit() (uint64, bool) { return 0, false }

@@ -1,0 +1,142 @@
+package uverbs
+
+import (
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// AllocPD makes a protection domain and returns its handle.
+func (c *Context) AllocPD(d Data) (uint32, error) {
+	r, err := call[abi.AllocPDResp](c, abi.IB_USER_VERBS_CMD_ALLOC_PD, abi.AllocPD{}, d)
+	return r.PDHandle, err
+}
+
+// DeallocPD destroys a protection domain.
+func (c *Context) DeallocPD(handle uint32) error {
+	return tell(c, abi.IB_USER_VERBS_CMD_DEALLOC_PD, abi.DeallocPD{PDHandle: handle})
+}
+
+// MR is a registered memory region.
+type MR struct{ Handle, LKey, RKey uint32 }
+
+// RegMR registers buf, which the device will know by the address iova.
+func (c *Context) RegMR(pd uint32, buf *dma.Buffer, iova uint64, access verbs.Access, d Data) (MR, error) {
+	r, err := call[abi.RegMRResp](c, abi.IB_USER_VERBS_CMD_REG_MR, abi.RegMR{
+		Start: buf.Addr(), Length: uint64(len(buf.Bytes)), HCAVA: iova, PDHandle: pd, AccessFlags: uint32(access),
+	}, d)
+	if err != nil {
+		return MR{}, ExplainPin(err, len(buf.Bytes))
+	}
+	return MR{r.MRHandle, r.LKey, r.RKey}, nil
+}
+
+// RegDMABuf registers length bytes of a dma-buf, from offset.
+func (c *Context) RegDMABuf(pd uint32, fd int32, offset, length, iova uint64, access verbs.Access) (MR, error) {
+	var mr MR
+	err := c.Method(abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_REG_DMABUF_MR,
+		NewObject(abi.UVERBS_ATTR_REG_DMABUF_MR_HANDLE, &mr.Handle),
+		Object(abi.UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, pd),
+		Const(abi.UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset),
+		Const(abi.UVERBS_ATTR_REG_DMABUF_MR_LENGTH, length),
+		Const(abi.UVERBS_ATTR_REG_DMABUF_MR_IOVA, iova),
+		In(abi.UVERBS_ATTR_REG_DMABUF_MR_FD, dma.BytesOf(&fd)),
+		In(abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, dma.BytesOf(&access)),
+		Out(abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, dma.BytesOf(&mr.LKey)),
+		Out(abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, dma.BytesOf(&mr.RKey)))
+	return mr, err
+}
+
+// DeregMR destroys a memory region.
+func (c *Context) DeregMR(handle uint32) error {
+	return tell(c, abi.IB_USER_VERBS_CMD_DEREG_MR, abi.DeregMR{MRHandle: handle})
+}
+
+// CQInit is what the kernel needs for a new CQ.
+type CQInit struct {
+	Cookie  uint64 // comes back in its events
+	Depth   int
+	Vector  int
+	Channel int32
+	Stamps  bool
+}
+
+// CreateCQ makes a CQ, and returns its handle and the depth that was granted.
+func (c *Context) CreateCQ(init CQInit, d Data) (handle uint32, depth int, err error) {
+	req := abi.ExCreateCQ{UserHandle: init.Cookie, CQE: uint32(init.Depth), CompVector: uint32(init.Vector), CompChannel: init.Channel}
+	if init.Stamps {
+		req.Flags = abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION
+	}
+	r, err := call[abi.ExCreateCQResp](c, extended|abi.IB_USER_VERBS_EX_CMD_CREATE_CQ, req, d)
+	return r.Base.CQHandle, int(r.Base.CQE), err
+}
+
+// ResizeCQ changes a CQ's depth, and returns the depth that was granted.
+func (c *Context) ResizeCQ(handle uint32, depth int, d Data) (int, error) {
+	r, err := call[abi.ResizeCQResp](c, abi.IB_USER_VERBS_CMD_RESIZE_CQ, abi.ResizeCQ{CQHandle: handle, CQE: uint32(depth)}, d)
+	return int(r.CQE), err
+}
+
+// DestroyCQ destroys a CQ.
+func (c *Context) DestroyCQ(handle uint32) error {
+	_, err := call[abi.DestroyCQResp](c, abi.IB_USER_VERBS_CMD_DESTROY_CQ, abi.DestroyCQ{CQHandle: handle}, Data{})
+	return err
+}
+
+// SRQInit is what the kernel needs for a new SRQ.
+type SRQInit struct {
+	Cookie        uint64 // comes back in its events
+	PD            uint32
+	Depth, MaxSGE int
+}
+
+// CreateSRQ makes a shared receive queue and returns its handle.
+func (c *Context) CreateSRQ(init SRQInit, d Data) (uint32, error) {
+	r, err := call[abi.CreateSRQResp](c, abi.IB_USER_VERBS_CMD_CREATE_SRQ, abi.CreateSRQ{
+		UserHandle: init.Cookie, PDHandle: init.PD, MaxWR: uint32(init.Depth), MaxSGE: uint32(init.MaxSGE),
+	}, d)
+	return r.SRQHandle, err
+}
+
+// ArmSRQ asks for an event once the SRQ holds fewer than limit receives.
+func (c *Context) ArmSRQ(handle uint32, limit int) error {
+	return tell(c, abi.IB_USER_VERBS_CMD_MODIFY_SRQ, abi.ModifySRQ{SRQHandle: handle, AttrMask: abi.IBV_SRQ_LIMIT, SRQLimit: uint32(limit)})
+}
+
+// DestroySRQ destroys a shared receive queue.
+func (c *Context) DestroySRQ(handle uint32) error {
+	_, err := call[abi.DestroySRQResp](c, abi.IB_USER_VERBS_CMD_DESTROY_SRQ, abi.DestroySRQ{SRQHandle: handle}, Data{})
+	return err
+}
+
+// A Path is a verbs.AHAttr whose source has been found in the GID table.
+type Path struct {
+	verbs.AHAttr
+	From   verbs.GIDEntry
+	Link   verbs.LinkLayer
+	Global bool // packets have a global route header
+}
+
+func (p *Path) dest() abi.QPDest {
+	d := abi.QPDest{DLID: p.LID, SL: p.SL, SrcPathBits: p.PathBits, PortNum: uint8(p.From.Port)}
+	if p.Global {
+		d.IsGlobal, d.DGID, d.SGIDIndex = 1, p.GID, uint8(p.From.Index)
+		d.FlowLabel, d.HopLimit, d.TrafficClass = p.FlowLabel, p.HopLimit, p.TrafficClass
+	}
+	return d
+}
+
+// CreateAH makes an address handle and returns its handle.
+func (c *Context) CreateAH(pd uint32, path *Path, d Data) (uint32, error) {
+	p := path.dest()
+	r, err := call[abi.CreateAHResp](c, abi.IB_USER_VERBS_CMD_CREATE_AH, abi.CreateAH{PDHandle: pd, Attr: abi.AHAttr{
+		GRH:  abi.GlobalRoute{DGID: p.DGID, FlowLabel: p.FlowLabel, SGIDIndex: p.SGIDIndex, HopLimit: p.HopLimit, TrafficClass: p.TrafficClass},
+		DLID: p.DLID, SL: p.SL, SrcPathBits: p.SrcPathBits, IsGlobal: p.IsGlobal, PortNum: p.PortNum,
+	}}, d)
+	return r.AHHandle, err
+}
+
+// DestroyAH destroys an address handle.
+func (c *Context) DestroyAH(handle uint32) error {
+	return tell(c, abi.IB_USER_VERBS_CMD_DESTROY_AH, abi.DestroyAH{AHHandle: handle})
+}

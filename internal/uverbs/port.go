@@ -1,0 +1,154 @@
+package uverbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"syscall"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Port is a port's attributes.
+type Port struct {
+	verbs.PortInfo
+	NeedsGRH bool // every path must have a global route header
+	gidSlots int
+}
+
+var (
+	lanes    = map[uint8]uint64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	laneMbps = map[uint8]uint64{1: 2500, 2: 5000, 4: 10000, 8: 10000, 16: 14000, 32: 25000, 64: 50000, 128: 100000}
+)
+
+// QueryPort returns port n, from 1.
+func (c *Context) QueryPort(n int) (Port, error) {
+	r, err := call[abi.QueryPortResp](c, abi.IB_USER_VERBS_CMD_QUERY_PORT, abi.QueryPort{PortNum: uint8(n)}, Data{})
+	if err != nil {
+		return Port{}, err
+	}
+	p := Port{
+		PortInfo: verbs.PortInfo{
+			Port: n, State: verbs.PortState(r.State), Link: verbs.LinkInfiniBand,
+			MTU: mtuOf(r.ActiveMTU), MaxMTU: mtuOf(r.MaxMTU), MaxMessage: r.MaxMsgSz,
+			LID: r.LID, LMC: r.LMC, Rate: lanes[r.ActiveWidth] * laneMbps[r.ActiveSpeed] * 1e6,
+		},
+		NeedsGRH: r.Flags&abi.IB_UVERBS_QPF_GRH_REQUIRED != 0,
+		gidSlots: int(r.GIDTblLen),
+	}
+	if r.LinkLayer == abi.IBV_LINK_LAYER_ETHERNET {
+		p.Link, p.NeedsGRH = verbs.LinkEthernet, true
+	}
+	return p, nil
+}
+
+func mtuOf(code uint8) verbs.MTU {
+	if code < abi.IBV_MTU_256 || code > abi.IBV_MTU_4096 {
+		return 0
+	}
+	return 128 << code
+}
+
+func mtuCode(m verbs.MTU) uint8 { return uint8(bits.Len(uint(m) >> 8)) }
+
+// QueryGIDs returns the filled rows of the GID tables of ports, which must be all
+// the device's ports.
+func (c *Context) QueryGIDs(ports []Port) ([]verbs.GIDEntry, error) {
+	slots := 0
+	for _, p := range ports {
+		slots += p.gidSlots
+	}
+	size := dma.SizeOf[abi.GIDEntry]()
+	table := make([]byte, size*min(max(slots, 1), math.MaxUint16/size))
+	var count uint64
+	err := c.Method(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE,
+		Const(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, uint64(size)),
+		Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, dma.BytesOf(&count)),
+		Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, table))
+	// The method came with Linux 5.10. EINVAL means more rows than an attribute holds.
+	if errors.Is(err, syscall.EPROTONOSUPPORT) || errors.Is(err, syscall.EINVAL) {
+		return c.Node.sysfsGIDs(ports), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	rows := dma.ViewSlice[abi.GIDEntry](table)
+	var entries []verbs.GIDEntry
+	for _, row := range rows[:min(count, uint64(len(rows)))] {
+		e := gidEntryOf(row)
+		e.Interface = c.Node.gidAttr(e.Port, "gid_attrs/ndevs", e.Index)
+		if !e.GID.IsZero() {
+			entries = append(entries, e)
+		}
+	}
+	return entries, nil
+}
+
+// HasGID reports whether e is still in its row of the table of port.
+func (c *Context) HasGID(port Port, e verbs.GIDEntry) bool {
+	var row abi.GIDEntry
+	var flags uint32
+	err := c.Method(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_ENTRY,
+		Const(abi.UVERBS_ATTR_QUERY_GID_ENTRY_PORT, uint64(e.Port)),
+		Const(abi.UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX, uint64(e.Index)),
+		In(abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS, dma.BytesOf(&flags)),
+		Out(abi.UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, dma.BytesOf(&row)))
+	now, ok := gidEntryOf(row), err == nil
+	if errors.Is(err, syscall.EPROTONOSUPPORT) {
+		now, ok = c.Node.sysfsGID(port, e.Index)
+	}
+	return ok && now.GID == e.GID && now.Type == e.Type
+}
+
+func gidEntryOf(row abi.GIDEntry) verbs.GIDEntry {
+	e := verbs.GIDEntry{Port: int(row.PortNum), Index: int(row.GIDIndex), GID: verbs.GID(dma.BytesOf(&row.GID)), Type: verbs.GIDTypeIB}
+	switch row.GIDType {
+	case abi.IB_UVERBS_GID_TYPE_ROCE_V1:
+		e.Type = verbs.GIDTypeRoCEv1
+	case abi.IB_UVERBS_GID_TYPE_ROCE_V2:
+		e.Type = verbs.GIDTypeRoCEv2
+	}
+	return e
+}
+
+func (n *Node) sysfsGIDs(ports []Port) []verbs.GIDEntry {
+	var entries []verbs.GIDEntry
+	for _, p := range ports {
+		for i := range p.gidSlots {
+			if e, ok := n.sysfsGID(p, i); ok {
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries
+}
+
+// sysfsGID reads one row. A table has holes, and the rows of other network
+// namespaces cannot be read.
+func (n *Node) sysfsGID(p Port, index int) (verbs.GIDEntry, bool) {
+	e := verbs.GIDEntry{Port: p.Port, Index: index, Type: verbs.GIDTypeIB}
+	if e.GID.UnmarshalText([]byte(n.gidAttr(p.Port, "gids", index))) != nil || [8]byte(e.GID[8:]) == [8]byte{} {
+		return e, false // an unused InfiniBand row still shows the subnet prefix
+	}
+	if p.Link != verbs.LinkEthernet {
+		return e, true
+	}
+	e.Interface = n.gidAttr(p.Port, "gid_attrs/ndevs", index)
+	switch kind := n.gidAttr(p.Port, "gid_attrs/types", index); {
+	case n.IsIWARP():
+	case kind == "RoCE v2":
+		e.Type = verbs.GIDTypeRoCEv2
+	case kind == "IB/RoCE v1":
+		e.Type = verbs.GIDTypeRoCEv1
+	default:
+		return e, false
+	}
+	return e, true
+}
+
+func (n *Node) gidAttr(port int, dir string, index int) string {
+	return n.Attr(fmt.Sprintf("ports/%d/%s/%d", port, dir, index))
+}

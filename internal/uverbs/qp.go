@@ -1,0 +1,181 @@
+package uverbs
+
+import (
+	"time"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// QPCaps is the sizes of a QP's queues.
+type QPCaps struct{ SendDepth, RecvDepth, MaxSGE, MaxInline int }
+
+// QPInit is what the kernel needs for a new QP.
+type QPInit struct {
+	Cookie                  uint64 // comes back in its events
+	Type                    verbs.QPType
+	PD, SendCQ, RecvCQ, SRQ uint32
+	HasSRQ                  bool
+	QPCaps
+}
+
+var qpTypes = [...]uint8{verbs.RC: abi.IB_UVERBS_QPT_RC, verbs.UC: abi.IB_UVERBS_QPT_UC, verbs.UD: abi.IB_UVERBS_QPT_UD}
+
+// CreateQP makes a QP in RESET. The response has its handle and its number.
+func (c *Context) CreateQP(init QPInit, d Data) (abi.CreateQPResp, error) {
+	req := abi.CreateQP{
+		UserHandle: init.Cookie, QPType: qpTypes[init.Type],
+		PDHandle: init.PD, SendCQHandle: init.SendCQ, RecvCQHandle: init.RecvCQ,
+		MaxSendWR: uint32(init.SendDepth), MaxSendSGE: uint32(init.MaxSGE), MaxInlineData: uint32(init.MaxInline),
+	}
+	if init.HasSRQ {
+		req.IsSRQ, req.SRQHandle = 1, init.SRQ
+	} else {
+		req.MaxRecvWR, req.MaxRecvSGE = uint32(init.RecvDepth), uint32(init.MaxSGE)
+	}
+	return call[abi.CreateQPResp](c, abi.IB_USER_VERBS_CMD_CREATE_QP, req, d)
+}
+
+// DestroyQP destroys a QP.
+func (c *Context) DestroyQP(handle uint32) error {
+	_, err := call[abi.DestroyQPResp](c, abi.IB_USER_VERBS_CMD_DESTROY_QP, abi.DestroyQP{QPHandle: handle}, Data{})
+	return err
+}
+
+// ModifyQP sets the attributes in mask, whose ranges the caller has checked.
+// path stands for a.Path, and may be nil without verbs.AttrPath.
+func (c *Context) ModifyQP(handle uint32, a *verbs.QPAttr, mask verbs.QPAttrMask, path *Path) error {
+	req := abi.ModifyQP{QPHandle: handle, AttrMask: uint32(mask)}
+	set8 := func(bit verbs.QPAttrMask, field *uint8, v uint8) {
+		if mask&bit != 0 {
+			*field = v
+		}
+	}
+	set32 := func(bit verbs.QPAttrMask, field *uint32, v uint32) {
+		if mask&bit != 0 {
+			*field = v
+		}
+	}
+	set8(verbs.AttrState, &req.QPState, uint8(a.State))
+	set8(verbs.AttrCurState, &req.CurQPState, uint8(a.CurState))
+	set8(verbs.AttrPort, &req.PortNum, uint8(a.Port))
+	set8(verbs.AttrMTU, &req.PathMTU, mtuCode(a.MTU))
+	set8(verbs.AttrTimeout, &req.Timeout, timeoutCode(a.Timeout))
+	set8(verbs.AttrRetries, &req.RetryCnt, retryCode(a.Retries, defaultRetries))
+	set8(verbs.AttrRNRDelay, &req.MinRNRTimer, rnrCode(a.RNRDelay))
+	set8(verbs.AttrRNRRetries, &req.RNRRetry, retryCode(a.RNRRetries, defaultRNRRetries))
+	set8(verbs.AttrMaxReads, &req.MaxRdAtomic, uint8(a.MaxReads))
+	set8(verbs.AttrMaxPeerReads, &req.MaxDestRdAtomic, uint8(a.MaxPeerReads))
+	set32(verbs.AttrAccess, &req.QPAccessFlags, uint32(a.Access))
+	set32(verbs.AttrQKey, &req.QKey, a.QKey)
+	set32(verbs.AttrDestQPN, &req.DestQPNum, a.DestQPN)
+	set32(verbs.AttrSendPSN, &req.SQPSN, a.SendPSN)
+	set32(verbs.AttrRecvPSN, &req.RQPSN, a.RecvPSN)
+	if mask&verbs.AttrPKeyIndex != 0 {
+		req.PKeyIndex = a.PKeyIndex
+	}
+	if mask&verbs.AttrPath != 0 {
+		req.Dest = path.dest()
+	}
+	return tell(c, abi.IB_USER_VERBS_CMD_MODIFY_QP, req)
+}
+
+// AllAttrs is every bit that a verbs.QPAttrMask may have.
+const AllAttrs = verbs.AttrState | verbs.AttrCurState | verbs.AttrAccess | verbs.AttrPKeyIndex | verbs.AttrPort |
+	verbs.AttrQKey | verbs.AttrPath | verbs.AttrMTU | verbs.AttrTimeout | verbs.AttrRetries | verbs.AttrRNRRetries |
+	verbs.AttrRecvPSN | verbs.AttrMaxReads | verbs.AttrRNRDelay | verbs.AttrSendPSN | verbs.AttrMaxPeerReads | verbs.AttrDestQPN
+
+// QueryQP returns a QP's attributes. Of the path's source it fills in only the port.
+func (c *Context) QueryQP(handle uint32) (verbs.QPAttr, error) {
+	r, err := call[abi.QueryQPResp](c, abi.IB_USER_VERBS_CMD_QUERY_QP, abi.QueryQP{QPHandle: handle, AttrMask: uint32(AllAttrs)}, Data{})
+	if err != nil {
+		return verbs.QPAttr{}, err
+	}
+	return verbs.QPAttr{
+		State: verbs.QPState(r.QPState), CurState: verbs.QPState(r.QPState),
+		Port: int(r.PortNum), PKeyIndex: r.PKeyIndex, QKey: r.QKey, Access: verbs.Access(r.QPAccessFlags),
+		Path: verbs.AHAttr{
+			Source: verbs.Source{Port: int(r.Dest.PortNum)},
+			GID:    r.Dest.DGID, LID: r.Dest.DLID, SL: r.Dest.SL, PathBits: r.Dest.SrcPathBits,
+			TrafficClass: r.Dest.TrafficClass, HopLimit: r.Dest.HopLimit, FlowLabel: r.Dest.FlowLabel,
+		},
+		MTU: mtuOf(r.PathMTU), DestQPN: r.DestQPNum, SendPSN: r.SQPSN, RecvPSN: r.RQPSN,
+		Timeout: timeoutOf(r.Timeout), Retries: retriesOf(r.RetryCnt),
+		RNRDelay: rnrDelayOf(r.MinRNRTimer), RNRRetries: retriesOf(r.RNRRetry),
+		MaxReads: int(r.MaxRdAtomic), MaxPeerReads: int(r.MaxDestRdAtomic),
+	}, nil
+}
+
+// The wire codes that a zero attribute stands for.
+const (
+	defaultTimeout    = 14 // 67 ms
+	defaultRetries    = 6  // the most that is finite on every device
+	defaultRNRDelay   = 12 // 0.64 ms
+	defaultRNRRetries = 7  // for ever
+)
+
+// The longest timers that the wire can express.
+const (
+	MaxTimeout  = 4096 * time.Nanosecond << 31
+	MaxRNRDelay = 655360 * time.Microsecond
+)
+
+func timeoutOf(code uint8) time.Duration {
+	if code&31 == 0 {
+		return verbs.NoTimeout
+	}
+	return 4096 * time.Nanosecond << (code & 31)
+}
+
+func timeoutCode(d time.Duration) uint8 {
+	switch {
+	case d == 0:
+		return defaultTimeout
+	case d < 0:
+		return 0
+	}
+	code := uint8(1)
+	for code < 31 && timeoutOf(code) < d {
+		code++
+	}
+	return code
+}
+
+// rnrDelayOf decodes an RNR timer: 10, 20, 30, 40, 60, 80, 120 µs and so on,
+// except that code 0 is the longest.
+func rnrDelayOf(code uint8) time.Duration {
+	const unit = 10 * time.Microsecond
+	switch code &= 31; code {
+	case 0:
+		return MaxRNRDelay
+	case 1:
+		return unit
+	}
+	return unit * time.Duration(2+code&1) << (code/2 - 1)
+}
+
+func rnrCode(d time.Duration) uint8 {
+	if d == 0 {
+		return defaultRNRDelay
+	}
+	for code := uint8(1); code < 32; code++ {
+		if rnrDelayOf(code) >= d {
+			return code
+		}
+	}
+	return 0
+}
+
+func retriesOf(code uint8) verbs.Retries {
+	if code == 0 {
+		return verbs.NoRetries
+	}
+	return verbs.Retries(code)
+}
+
+func retryCode(r verbs.Retries, byDefault uint8) uint8 {
+	if r == 0 {
+		return byDefault
+	}
+	return uint8(max(r, 0))
+}

@@ -1,0 +1,157 @@
+package adverb
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// ErrNoDevice is what the error of Open wraps when no device matches.
+var ErrNoDevice = errors.New("no such RDMA device")
+
+// DeviceInfo describes a device (ibv_device, ibv_device_attr).
+type DeviceInfo struct {
+	Name      string // such as "mlx5_0"
+	Driver    string // such as "mlx5"
+	Software  bool   // a software NIC in this process
+	Transport verbs.Transport
+
+	NodeGUID         uint64
+	VendorID, PartID uint32
+	Firmware, Board  string
+
+	Ports    int
+	Limits   verbs.Limits
+	Features verbs.Features
+	ClockHz  uint64 // 0 without a NIC clock
+
+	// Err says why Open would fail, and is nil for a usable device. Of the others,
+	// little more than the name may be known.
+	Err error
+}
+
+// Devices lists the kernel's devices, then this process's software NICs
+// (ibv_get_device_list). It opens each for a moment, and lists those that cannot
+// be opened too. The environment variable SYSFS_PATH replaces /sys.
+func Devices() ([]DeviceInfo, error) {
+	nodes, err := uverbs.Discover()
+	var infos []DeviceInfo
+	for _, node := range nodes {
+		info, ctx, prov := start(node)
+		if info.Err == nil {
+			prov.Close()
+			info.Err = ctx.Close()
+		}
+		infos = append(infos, info)
+	}
+	if err != nil {
+		return infos, fmt.Errorf("list RDMA devices: %w", err)
+	}
+	return infos, nil
+}
+
+// Open opens the device of that name (ibv_open_device). With "" it opens the
+// first in the order of Devices that is usable and has an active port. It never
+// makes a software NIC: package softnic does.
+func Open(name string) (*Device, error) {
+	if name == "" {
+		return openFirst()
+	}
+	node, err := uverbs.Find(name)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", name, err)
+	}
+	if node != nil {
+		return openNode(node)
+	}
+	nodes, _ := uverbs.Discover() // only to name the alternatives
+	var names []string
+	for _, n := range nodes {
+		names = append(names, n.Name)
+	}
+	if names == nil {
+		return nil, fmt.Errorf("open %s: %w (%s)", name, ErrNoDevice, noDevices)
+	}
+	return nil, fmt.Errorf("open %s: %w (there is %s)", name, ErrNoDevice, strings.Join(names, ", "))
+}
+
+const noDevices = "this host has none; softnic.New makes one in software"
+
+func openFirst() (*Device, error) {
+	nodes, err := uverbs.Discover()
+	var reasons []string
+	if err != nil {
+		reasons = append(reasons, err.Error())
+	}
+	for _, node := range nodes {
+		d, err := openNode(node)
+		if err != nil {
+			reasons = append(reasons, err.Error())
+			continue
+		}
+		for n := 1; n <= d.info.Ports; n++ {
+			if port, err := d.Port(n); err == nil && port.State == verbs.PortActive {
+				return d, nil
+			}
+		}
+		reasons = append(reasons, node.Name+" has no active port")
+		_ = d.Close() // it holds nothing yet
+	}
+	if reasons == nil {
+		reasons = []string{noDevices}
+	}
+	return nil, fmt.Errorf("open the first active device: %w (%s)", ErrNoDevice, strings.Join(reasons, "; "))
+}
+
+func openNode(node *uverbs.Node) (*Device, error) {
+	info, ctx, prov := start(node)
+	if info.Err != nil {
+		return nil, fmt.Errorf("open %s: %w", node.Name, info.Err)
+	}
+	channel, err := ctx.CreateChannel()
+	if err != nil {
+		prov.Close()
+		return nil, errors.Join(fmt.Errorf("open %s: create completion channel: %w", node.Name, err), ctx.Close())
+	}
+	return newDevice(info, ctx, prov, channel), nil
+}
+
+// start opens a device's file and its provider, unless it sets info.Err.
+func start(node *uverbs.Node) (info DeviceInfo, ctx *uverbs.Context, prov provider.Device) {
+	info = DeviceInfo{
+		Name: node.Name, Driver: node.BusDriver(), Software: node.Soft != nil,
+		Firmware: node.Attr("fw_ver"), Board: node.Attr("board_id"),
+	}
+	info.NodeGUID, _ = strconv.ParseUint(strings.ReplaceAll(node.Attr("node_guid"), ":", ""), 16, 64) // else 0
+	if node.IsIWARP() {
+		info.Transport = verbs.TransportIWARP
+	}
+	if ctx, info.Err = node.Open(); info.Err != nil {
+		return info, nil, nil
+	}
+	info.Driver = ctx.DriverName()
+	switch ctx.Driver {
+	case abi.RDMA_DRIVER_MLX5:
+		prov, info.Err = mlx5.Open(ctx)
+	default:
+		info.Err = fmt.Errorf("adverb has no provider for the driver %s: %w", info.Driver, errors.ErrUnsupported)
+	}
+	if info.Err != nil {
+		_ = ctx.Close() // the first error is the one to report
+		return info, nil, nil
+	}
+	attr := &ctx.Device
+	info.NodeGUID, info.VendorID, info.PartID = attr.NodeGUID, attr.VendorID, attr.PartID
+	info.Ports, info.Limits, info.ClockHz, info.Features = attr.Ports, attr.Limits, attr.ClockHz, prov.Features()
+	if info.Firmware == "" {
+		info.Firmware = fmt.Sprintf("%d.%d.%d", uint16(attr.Firmware>>32), uint16(attr.Firmware>>16), uint16(attr.Firmware))
+	}
+	return info, ctx, prov
+}

@@ -1,0 +1,30 @@
+package adverb
+
+import "github.com/adverb-rdma/adverb/internal/provider"
+
+// PD is a protection domain (ibv_pd). A QP can use only the memory regions of
+// its own.
+type PD struct {
+	h  handle
+	pd provider.PD
+}
+
+// NewPD makes a protection domain (ibv_alloc_pd).
+func (d *Device) NewPD() (*PD, error) {
+	pd := new(PD)
+	pd.h.kind, pd.h.owner = "PD", pd
+	err := d.create("create PD", &pd.h, nil, func() (_ string, err error) {
+		pd.pd, err = d.prov.NewPD()
+		return "PD", err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pd, nil
+}
+
+// Close destroys the domain (ibv_dealloc_pd). While an MR, QP, SRQ or AH uses it,
+// the error wraps EBUSY and names them. Close may be repeated.
+func (pd *PD) Close() error { return pd.h.close() }
+
+func (pd *PD) destroy() error { return pd.h.dev.ctx.DeallocPD(pd.pd.Handle) }

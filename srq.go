@@ -1,0 +1,79 @@
+package adverb
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// SRQConfig describes a shared receive queue (ibv_srq_attr).
+type SRQConfig struct {
+	Depth  int // how many receives may be outstanding; 0 means at least 255
+	MaxSGE int // pieces in one receive; 0 means 1
+}
+
+const defaultSRQDepth = 255
+
+// SRQ is a shared receive queue (ibv_srq), from which several QPs take their
+// receives. Each receive completes on the RecvCQ of the QP that took it. Those
+// that no QP has taken are never flushed. It is safe for concurrent use.
+type SRQ struct {
+	guard
+	srq    provider.SRQ
+	config SRQConfig
+	h      handle
+}
+
+// NewSRQ makes a shared receive queue (ibv_create_srq).
+func (pd *PD) NewSRQ(config SRQConfig) (*SRQ, error) {
+	d := pd.h.dev
+	srq := new(SRQ)
+	srq.h.kind, srq.h.owner, srq.h.gates = "SRQ", srq, []*guard{&srq.guard}
+	err := d.create("create SRQ", &srq.h, []*handle{&pd.h}, func() (string, error) {
+		limits := &d.info.Limits
+		depth, maxSGE := cmp.Or(config.Depth, min(defaultSRQDepth, limits.MaxSRQDepth)), cmp.Or(config.MaxSGE, 1)
+		err := cmp.Or(d.need(verbs.FeatureSRQ), inRange("Depth", depth, 1, limits.MaxSRQDepth), inRange("MaxSGE", maxSGE, 1, limits.MaxSRQSGE))
+		if err != nil {
+			return "", err
+		}
+		if srq.srq, err = d.prov.NewSRQ(pd.pd, srq.h.id, depth, maxSGE); err != nil {
+			return "", err
+		}
+		srq.config.Depth, srq.config.MaxSGE = srq.srq.Caps()
+		return fmt.Sprintf("SRQ of depth %d", srq.config.Depth), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return srq, nil
+}
+
+// Config returns the sizes that were granted, which may exceed those asked for.
+func (srq *SRQ) Config() SRQConfig { return srq.config }
+
+// SetLimit asks for one verbs.EventSRQLimit, when fewer than n receives remain
+// (ibv_modify_srq).
+func (srq *SRQ) SetLimit(n int) error {
+	return srq.h.do("set the limit of an SRQ", func() error {
+		if err := inRange("the limit", n, 0, srq.config.Depth); err != nil {
+			return err
+		}
+		return srq.h.dev.ctx.ArmSRQ(srq.srq.Handle(), n)
+	})
+}
+
+// Close destroys the queue (ibv_destroy_srq). The receives left in it yield no
+// completions, and their buffers are the caller's again. While a QP uses it, the
+// error wraps EBUSY and names them. Close may be repeated.
+func (srq *SRQ) Close() error { return srq.h.close() }
+
+func (srq *SRQ) destroy() error {
+	srq.bar(isClosed)
+	err := srq.srq.Destroy()
+	if !destroyed(err) {
+		srq.clear(isClosed)
+	}
+	return err
+}
