@@ -1,0 +1,104 @@
+// Package connectx is the face of the software NIC that plays a ConnectX-5 and
+// its Linux driver, mlx5_ib: driver data, UARs, ring formats and the clock.
+//
+// Rings are untrusted. Everything here runs with the port entered.
+package connectx
+
+import (
+	"math"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
+	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+)
+
+// ClockMode is the kinds of timestamp that a card offers.
+type ClockMode uint8
+
+// The clock modes.
+const (
+	FreeRunning  ClockMode = iota // a cycle counter, and the page that converts it
+	RealTime                      // that, or wall time stamped by the card
+	RealTimeOnly                  // only the latter
+	NoClockPage                   // a cycle counter alone, as before Linux 4.16
+)
+
+// Options select among the cards and kernels that the provider must handle.
+type Options struct {
+	StaticUARs   bool // a kernel before 5.7, which has no UAR objects
+	CQEVersion0  bool // CQEs name the QP by number, not by user index
+	CacheLine128 bool
+	NoBlueFlame  bool // a host without write combining
+	NoResize     bool
+
+	Clock       ClockMode
+	ClockHz     uint64        // a multiple of 1000; zero means DefaultClockHz
+	ClockOffset time.Duration // from the host's clock
+}
+
+// DefaultClockHz is the frequency of a ConnectX-5's counter.
+const DefaultClockHz = 156_250_000
+
+// The card's limits.
+const (
+	maxCQEntries = 1 << 22
+	maxWQEs      = 1 << 15 // blocks of a send queue, or entries of a receive queue
+	maxSendDesc  = 1024    // bytes of a WQE
+	maxRecvDesc  = 512
+	maxSGE       = 30
+)
+
+// Card implements driver.Card.
+type Card struct {
+	Clock *Clock
+
+	opts     Options
+	port     *engine.Port
+	identity driver.Identity
+	lastNum  uint32 // of a CQ or an SRQ
+	wqe      []byte // the WQE being decoded
+}
+
+// New returns a card behind port, which the caller has not entered.
+func New(port *engine.Port, opts Options) *Card {
+	if opts.ClockHz == 0 {
+		opts.ClockHz = DefaultClockHz
+	}
+	const caps = abi.IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT | abi.IB_UVERBS_DEVICE_SYS_IMAGE_GUID | abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
+	return &Card{
+		Clock: newClock(port, opts), opts: opts, port: port, wqe: make([]byte, maxSendDesc),
+		identity: driver.Identity{
+			DriverID: abi.RDMA_DRIVER_MLX5, ABIVersion: mlx5.MLX5_IB_UVERBS_ABI_VERSION, Type: "MT4119",
+			Attr: abi.ExQueryDeviceResp{
+				Base: abi.QueryDeviceResp{
+					FWVer: 16<<32 | 35<<16 | 1012, VendorID: 0x02c9, VendorPartID: 0x1017, PhysPortCnt: 1,
+					DeviceCapFlags: caps, AtomicCap: abi.IBV_ATOMIC_HCA, MaxPKeys: 1, LocalCAAckDelay: 16,
+					MaxMRSize: math.MaxUint64, PageSizeCap: math.MaxUint64 &^ 0xfff,
+					MaxPD: 1 << 23, MaxMR: 1 << 23, MaxAH: math.MaxInt32,
+					MaxCQ: 1 << 23, MaxCQE: maxCQEntries - 1,
+					MaxQP: 1 << 18, MaxQPWR: maxWQEs, MaxSGE: maxSGE, MaxSGERd: maxSGE,
+					MaxQPRdAtom: engine.MaxReads, MaxQPInitRdAtom: engine.MaxReads, MaxResRdAtom: engine.MaxReads << 18,
+					MaxSRQ: 1 << 22, MaxSRQWR: maxWQEs - 1, MaxSRQSGE: maxSGE + 1,
+				},
+				DeviceCapFlagsEx: caps, TimestampMask: math.MaxInt64, HCACoreClock: opts.ClockHz / 1000,
+			},
+		},
+	}
+}
+
+// Identity implements driver.Card.
+func (c *Card) Identity() *driver.Identity { return &c.identity }
+
+// Unplug implements driver.Card.
+func (c *Card) Unplug() { c.Clock.stop() }
+
+// newNum returns a 24-bit number that is not zero and not a key of used.
+func newNum[T any](c *Card, used map[uint32]*T) uint32 {
+	for {
+		if c.lastNum = c.lastNum%(1<<24-1) + 1; used[c.lastNum] == nil {
+			return c.lastNum
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package nic
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/clockpage"
+	"github.com/adverb-rdma/adverb/internal/nic/connectx"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+func (n *NIC) do(f func()) {
+	n.port.Enter()
+	defer n.port.Leave()
+	f()
+}
+
+// Step does one piece of pending work.
+func (n *NIC) Step() (worked bool) {
+	n.do(func() { worked = n.port.Step() })
+	return worked
+}
+
+// HoldClock leaves the clock page mid-update.
+func (n *NIC) HoldClock() (release func()) {
+	n.do(n.clock.Hold)
+	return sync.OnceFunc(func() { n.do(n.clock.Release) })
+}
+
+// StepClock moves the wall clock.
+func (n *NIC) StepClock(d time.Duration) { n.do(func() { n.clock.Step(d) }) }
+
+// SetClock sets the wall clock.
+func (n *NIC) SetClock(t time.Time) { n.do(func() { n.clock.Set(t) }) }
+
+// SlewClock changes the wall clock's rate.
+func (n *NIC) SlewClock(ppb int64) error {
+	if ppb < -clockpage.MaxSlew || ppb > clockpage.MaxSlew {
+		return fmt.Errorf("slew %s by %d ppb: the limit is %d either way: %w", n.Name(), ppb, clockpage.MaxSlew, syscall.ERANGE)
+	}
+	n.do(func() { n.clock.Slew(ppb) })
+	return nil
+}
+
+// AdvanceClock lets time pass.
+func (n *NIC) AdvanceClock(d time.Duration) {
+	n.do(func() {
+		n.port.Advance(max(d, 0))
+		n.clock.CatchUp()
+	})
+}
+
+// SetFaults replaces the link's faults.
+func (n *NIC) SetFaults(f engine.Faults) { n.do(func() { n.port.SetFaults(f) }) }
+
+// FailQP moves a QP to the error state.
+func (n *NIC) FailQP(qpn uint32, s verbs.Status) (err error) {
+	n.do(func() {
+		switch qp := n.port.QP(qpn); {
+		case qp == nil:
+			err = fmt.Errorf("it has no such QP: %w", syscall.ENOENT)
+		case !connectx.CanReport(s):
+			err = invalid("a card cannot fail a request with the status %q", s)
+		case qp.State() == verbs.StateReset:
+			err = invalid("the QP is in RESET, from which it cannot fail")
+		default:
+			qp.Fail(s)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("fail QP %#x on %s: %w", qpn, n.Name(), err)
+	}
+	return nil
+}
+
+// SetLink takes the port up or down.
+func (n *NIC) SetLink(up bool) { n.device.SetLink(up) }
+
+// SetAddrs rewrites the GID table.
+func (n *NIC) SetAddrs(addrs ...netip.Addr) error {
+	gids := make([]verbs.GID, len(addrs))
+	for i, a := range addrs {
+		if err := checkAddr(a); err != nil {
+			return fmt.Errorf("set addresses of %s: %w", n.Name(), err)
+		}
+		gids[i] = verbs.GIDFromAddr(a)
+	}
+	if err := n.device.SetGIDs(gids); err != nil {
+		return fmt.Errorf("set addresses of %s: %w", n.Name(), err)
+	}
+	return nil
+}
+
+// Counters returns what the port has counted.
+func (n *NIC) Counters() (c engine.Counters) {
+	n.do(func() { c = n.port.Counters() })
+	return c
+}

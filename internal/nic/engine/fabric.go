@@ -1,0 +1,67 @@
+// Package engine is the transport of the software NIC: the RC, UC and UD state
+// machines, memory keys, timers and links. It knows no card's ring format; a
+// face reads and writes those for it, through Queues.
+//
+// The engine has no goroutine of its own while idle. Whoever enters a port does
+// the work that results, within a budget. Receiving never transmits: it only
+// changes state and schedules the QP, so delivery between ports needs neither
+// recursion nor a copy.
+//
+// Unless a method says otherwise, its caller must be between Enter and Leave.
+package engine
+
+import (
+	"sync"
+
+	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Fabric is a set of ports that reach each other by address. One lock guards
+// them all, which lets a packet borrow the sender's memory.
+type Fabric struct {
+	mu      sync.Mutex
+	byGID   map[verbs.GID]*Port
+	byLID   map[uint16]*Port
+	touched []*Port // may have work or timers to see to; empty while unlocked
+	budget  int
+}
+
+// NewFabric returns a fabric without ports.
+func NewFabric() *Fabric {
+	return &Fabric{byGID: make(map[verbs.GID]*Port), byLID: make(map[uint16]*Port)}
+}
+
+const (
+	// runBudget is the work that one caller does before it leaves the rest to a
+	// goroutine: about a thousand short packets or 4 MiB.
+	runBudget    = 4 << 20
+	costOfPacket = 4 << 10
+)
+
+// run works through the touched ports, and those that their packets touch.
+func (f *Fabric) run() {
+	f.budget = runBudget
+	for busy := true; busy && f.budget > 0; {
+		busy = false
+		for i := 0; i < len(f.touched); i++ {
+			if p := f.touched[i]; !p.cfg.Manual && p.work() {
+				f.budget -= costOfPacket
+				busy = true
+			}
+		}
+	}
+	for i, p := range f.touched {
+		p.touched = false
+		p.settle()
+		f.touched[i] = nil
+	}
+	f.touched = f.touched[:0]
+}
+
+func (f *Fabric) find(r *roce.Route) *Port {
+	if r.DLID != 0 {
+		return f.byLID[r.DLID]
+	}
+	return f.byGID[r.Dst]
+}

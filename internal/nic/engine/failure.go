@@ -1,0 +1,108 @@
+package engine
+
+import "github.com/adverb-rdma/adverb/verbs"
+
+// Fail moves the QP to ERR as a fault in the card would. Its oldest send gets the
+// status, or else its oldest receive; the rest are flushed.
+func (q *QP) Fail(s verbs.Status) {
+	switch {
+	case q.state == verbs.StateError || q.state == verbs.StateReset:
+		return
+	case q.pending.n > 0 || q.fetch():
+		q.sendFailure = s
+	case q.cfg.SRQPD == 0 && q.takeReceive():
+		q.recvFailure = s
+	default:
+		q.queues.Event(verbs.EventQPFatal)
+	}
+	q.SetState(verbs.StateError)
+}
+
+// Abort moves the QP to ERR with an event, for a failure that no request owns.
+func (q *QP) Abort(e verbs.EventType) {
+	if q.state != verbs.StateError && q.state != verbs.StateReset {
+		q.queues.Event(e)
+		q.SetState(verbs.StateError)
+	}
+}
+
+// failSend fails the oldest send. An unreliable QP goes on receiving.
+func (q *QP) failSend(s verbs.Status) {
+	q.sendFailure = s
+	if q.service == verbs.RC {
+		q.SetState(verbs.StateError)
+		return
+	}
+	q.state = verbs.StateSQE
+	q.wakeResponder()
+}
+
+// failReceive fails the receive in hand.
+func (q *QP) failReceive(s verbs.Status) {
+	q.recvFailure = s
+	q.SetState(verbs.StateError)
+}
+
+// beginFlush only schedules: its caller may be in the middle of a request.
+func (q *QP) beginFlush() {
+	q.charge()
+	q.timerChanged()
+	q.wakeResponder()
+	if q.cfg.SRQPD != 0 {
+		q.owesLastWQE = true
+		return
+	}
+	q.port.failed = append(q.port.failed, q)
+	q.port.Armed()
+}
+
+// flush completes one request of a failed QP, and reports whether there was one.
+// The request that failed comes first.
+func (q *QP) flush() bool {
+	switch {
+	case q.state == verbs.StateSQE:
+		return q.flushSend()
+	case q.state != verbs.StateError:
+		return false
+	case q.recvFailure != verbs.StatusSuccess:
+		return q.flushReceive()
+	}
+	return q.flushSend() || q.flushReceive()
+}
+
+func (q *QP) flushSend() bool {
+	if q.pending.n == 0 && !q.fetch() {
+		return false
+	}
+	c := q.newCompletion(q.pending.at(0).Tag, 0)
+	c.Status = takeStatus(&q.sendFailure)
+	q.pending.drop()
+	q.cursor, q.next, q.acked, q.highest = 0, q.assigned, q.assigned, q.assigned
+	q.queues.Complete(c)
+	return true
+}
+
+func (q *QP) flushReceive() bool {
+	// What is still in an SRQ belongs to the other QPs.
+	if !q.holdsReceive && (q.cfg.SRQPD != 0 || !q.takeReceive()) {
+		if q.owesLastWQE {
+			q.owesLastWQE = false
+			q.queues.Event(verbs.EventQPLastWQE)
+		}
+		return false
+	}
+	q.holdsReceive = false
+	c := q.newCompletion(q.recv.Tag, 0)
+	c.Recv, c.Status = true, takeStatus(&q.recvFailure)
+	q.queues.Complete(c)
+	return true
+}
+
+func takeStatus(failure *verbs.Status) verbs.Status {
+	s := *failure
+	if s == verbs.StatusSuccess {
+		return verbs.StatusFlushed
+	}
+	*failure = verbs.StatusSuccess
+	return s
+}

@@ -1,0 +1,139 @@
+package engine
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Faults are the chances that a link mistreats each packet that a port sends.
+type Faults struct {
+	Loss, Duplicate, Reorder, Corrupt float64
+	Seed                              uint64
+}
+
+// link is the packets that are between ports.
+type link struct {
+	faults Faults
+	dice   *rand.Rand // nil without faults
+
+	held      *roce.Packet // waits to be overtaken
+	heldUntil time.Duration
+	delayed   queue[delayedPacket]
+
+	inbox      queue[*roce.Packet] // of a manual port
+	inboxBytes int
+}
+
+type delayedPacket struct {
+	packet *roce.Packet
+	due    time.Duration
+}
+
+const (
+	longestHold   = 500 * time.Microsecond
+	maxInboxBytes = 256 << 20
+)
+
+// SetFaults replaces the faults, and restarts their random sequence.
+func (p *Port) SetFaults(f Faults) {
+	p.faults, p.dice = f, nil
+	if f != (Faults{Seed: f.Seed}) {
+		p.dice = rand.New(rand.NewPCG(f.Seed, 0))
+	}
+}
+
+// transmit puts a train on the link.
+func (p *Port) transmit(train *roce.Packet) {
+	n := train.Count()
+	p.counters.PacketsSent += uint64(n)
+	p.counters.BytesSent += uint64(len(train.Payload))
+	p.fabric.budget -= len(train.Payload)
+	switch {
+	case p.down || train.Longest() > int(p.cfg.MTU):
+		p.counters.Lost += uint64(n)
+	case p.dice == nil:
+		p.carry(train)
+	default:
+		for i := range n {
+			p.single = train.Part(i, i+1)
+			p.mistreat(&p.single)
+		}
+	}
+}
+
+func (p *Port) mistreat(packet *roce.Packet) {
+	happens := func(chance float64) bool { return p.dice.Float64() < chance }
+	switch {
+	case happens(p.faults.Loss):
+		p.counters.Lost++
+	case happens(p.faults.Corrupt):
+		if peer := p.fabric.find(&packet.Route); peer != nil {
+			peer.counters.ICRCErrors++
+		}
+	case happens(p.faults.Reorder) && p.held == nil:
+		p.held, p.heldUntil = packet.Clone(), p.Now()+longestHold
+	default:
+		p.carry(packet)
+		if happens(p.faults.Duplicate) {
+			p.carry(packet)
+		}
+		p.releaseHeld()
+	}
+}
+
+func (p *Port) releaseHeld() {
+	if packet := p.held; packet != nil {
+		p.held, p.heldUntil = nil, 0
+		p.carry(packet)
+	}
+}
+
+func (p *Port) carry(train *roce.Packet) {
+	if p.cfg.Latency > 0 {
+		p.delayed.push(delayedPacket{train.Clone(), p.Now() + p.cfg.Latency})
+		return
+	}
+	p.deliver(train)
+}
+
+func (p *Port) releasePackets(now time.Duration) {
+	if p.heldUntil <= now {
+		p.releaseHeld()
+	}
+	for p.delayed.n > 0 && p.delayed.at(0).due <= now {
+		p.deliver(p.delayed.pop().packet)
+	}
+}
+
+func (p *Port) deliver(train *roce.Packet) {
+	switch peer := p.fabric.find(&train.Route); {
+	case peer == nil || peer.down || train.Longest() > int(peer.cfg.MTU) || peer.inboxBytes > maxInboxBytes:
+		p.counters.Lost += uint64(train.Count())
+	case peer.cfg.Manual:
+		peer.inbox.push(train.Clone())
+		peer.inboxBytes += costOfPacket + len(train.Payload)
+	default:
+		peer.receive(train)
+	}
+}
+
+// receive hands a train, which is untrusted, to its QP.
+func (p *Port) receive(train *roce.Packet) {
+	p.counters.PacketsReceived += uint64(train.Count())
+	p.counters.BytesReceived += uint64(len(train.Payload))
+	switch q := p.qps[train.DestQP]; {
+	case q == nil || !q.accepts(train):
+		p.counters.Misdirected += uint64(train.Count())
+	case q.service == verbs.UD:
+		q.receiveDatagram(train)
+	case q.service == verbs.UC:
+		q.receiveUnreliable(train)
+	case train.Kind.IsResponse():
+		q.receiveResponse(train)
+	default:
+		q.receiveRequest(train)
+	}
+}

@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Config describes a port.
+type Config struct {
+	Fabric     *Fabric
+	GIDs       []verbs.GID
+	InfiniBand bool // addressed by a LID, which the fabric assigns
+	MTU        verbs.MTU
+	Latency    time.Duration // of what it sends
+	Manual     bool          // work is done only by Step
+}
+
+// Port is a NIC's one port, with its QPs and keys.
+type Port struct {
+	cfg    Config
+	fabric *Fabric
+	lid    uint16
+	down   bool
+	closed bool
+
+	qps     map[uint32]*QP
+	lastQPN uint32
+	keys    map[uint32]*Key
+
+	touched    bool
+	responders queue[*QP] // owe the peer an answer or the user a flush
+	senders    queue[*QP] // take turns at the link
+	inFlight   int        // unacknowledged packets, at most about window
+	window     int
+	draining   bool        // a goroutine is at the work that callers left
+	attention  atomic.Bool // an empty poll has something to do
+	emptyPolls atomic.Uint32
+
+	timers
+	link
+	counters Counters
+
+	// Scratch values, which keep the data path from allocating.
+	packet, single, rest roce.Packet
+	completion           Completion
+	payload              []byte
+	grh                  [verbs.GRHLen]byte
+	word                 [8]byte
+}
+
+// NewPort joins a port to its fabric. The caller is outside Enter.
+func NewPort(cfg Config) (*Port, error) {
+	p := &Port{
+		cfg: cfg, fabric: cfg.Fabric, window: math.MaxInt,
+		qps: make(map[uint32]*QP), keys: make(map[uint32]*Key),
+		// Two NICs that numbered their QPs alike would hide a program's mix-ups.
+		lastQPN: firstQPN + rand.Uint32N(0x1000),
+	}
+	p.epoch, p.cfg.GIDs = time.Now(), nil
+	p.Enter()
+	defer p.Leave()
+	if cfg.InfiniBand {
+		const lastUnicastLID = 0xbfff
+		for p.lid = 1; p.fabric.byLID[p.lid] != nil; p.lid++ {
+			if p.lid == lastUnicastLID {
+				return nil, fmt.Errorf("the fabric has no LID left: %w", syscall.EADDRNOTAVAIL)
+			}
+		}
+	}
+	if err := p.SetGIDs(cfg.GIDs); err != nil {
+		return nil, err
+	}
+	if cfg.InfiniBand {
+		p.fabric.byLID[p.lid] = p
+	}
+	return p, nil
+}
+
+// Close takes the port off the fabric. Its QPs must be closed already.
+func (p *Port) Close() {
+	_ = p.SetGIDs(nil) // no address, so no clash
+	if p.fabric.byLID[p.lid] == p {
+		delete(p.fabric.byLID, p.lid)
+	}
+	p.closed = true
+	p.link = link{}
+	if p.alarm != nil {
+		p.alarm.Stop()
+	}
+}
+
+// SetGIDs replaces the port's addresses.
+func (p *Port) SetGIDs(gids []verbs.GID) error {
+	for _, g := range gids {
+		if holder := p.fabric.byGID[g]; holder != nil && holder != p {
+			return fmt.Errorf("another NIC on the fabric has the address %v: %w", g.Addr(), syscall.EADDRINUSE)
+		}
+	}
+	for _, g := range p.cfg.GIDs {
+		delete(p.fabric.byGID, g)
+	}
+	p.cfg.GIDs = slices.Clone(gids)
+	for _, g := range gids {
+		p.fabric.byGID[g] = p
+	}
+	return nil
+}
+
+// GIDs returns the port's addresses, in the order of its GID table.
+func (p *Port) GIDs() []verbs.GID { return p.cfg.GIDs }
+
+// LID returns the port's LID, which is zero on RoCE.
+func (p *Port) LID() uint16 { return p.lid }
+
+// MTU returns the most payload that the link carries.
+func (p *Port) MTU() verbs.MTU { return p.cfg.MTU }
+
+// Up reports whether the link is up.
+func (p *Port) Up() bool { return !p.down }
+
+// SetUp plugs in or pulls the cable.
+func (p *Port) SetUp(up bool) { p.down = !up }
+
+// Counters returns what the port has counted.
+func (p *Port) Counters() Counters { return p.counters }

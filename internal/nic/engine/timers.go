@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"container/heap"
+	"time"
+)
+
+// timers is a port's sense of time. A deadline is a value of Now, or zero for
+// none. One runtime timer serves them all.
+type timers struct {
+	epoch   time.Time
+	skipped time.Duration
+
+	changed []*QP // whose deadline must be worked out at the end of the run
+	waiting byDeadline
+	alarm   *time.Timer
+	alarmAt time.Duration
+
+	// A receive rings no doorbell, so one that is posted to a failed QP is found
+	// by looking: on empty polls, and on a slowing timer while its CQ is armed.
+	failed     []*QP
+	sweepNext  int
+	sweepAt    time.Duration
+	sweepEvery time.Duration
+}
+
+const (
+	sweepPerPoll = 8
+	firstSweep   = time.Millisecond
+	slowestSweep = 100 * time.Millisecond
+)
+
+// Now returns the time since the port was made, which is never zero.
+func (p *Port) Now() time.Duration { return time.Since(p.epoch) + p.skipped + 1 }
+
+// Advance lets d pass at once. Every deadline on the way is met in its turn, so
+// that a request can use up all its retries.
+func (p *Port) Advance(d time.Duration) {
+	// Endless retries would otherwise take as long to play through as to wait for.
+	const mostDeadlines = 10_000
+	for i := 0; i < mostDeadlines && !p.cfg.Manual; i++ {
+		next := p.nextDeadline()
+		wait := max(next-p.Now(), 0)
+		if next == 0 || wait > d {
+			break
+		}
+		p.skipped += wait
+		d -= wait
+		p.expire()
+		p.touch()
+		p.fabric.run()
+	}
+	p.skipped += d
+	p.alarmAt = 0
+	p.touch()
+}
+
+func (p *Port) nextDeadline() time.Duration {
+	next := earlier(p.sweepAt, p.heldUntil)
+	if len(p.waiting) > 0 {
+		next = earlier(next, p.waiting[0].deadline)
+	}
+	if p.delayed.n > 0 {
+		next = earlier(next, p.delayed.at(0).due)
+	}
+	return next
+}
+
+func earlier(a, b time.Duration) time.Duration {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}
+
+// setAlarm makes sure of a wake-up by next. One that is too early is harmless.
+func (p *Port) setAlarm(next time.Duration) {
+	if next == 0 || p.alarmAt != 0 && p.alarmAt <= next {
+		return
+	}
+	p.alarmAt = next
+	if p.alarm == nil {
+		p.alarm = time.AfterFunc(next-p.Now(), p.wake)
+		return
+	}
+	p.alarm.Reset(next - p.Now())
+}
+
+func (p *Port) wake() {
+	p.Enter()
+	defer p.Leave()
+	p.alarmAt = 0
+	p.expire()
+	p.touch()
+}
+
+// expire acts on the deadlines that have passed, and reports whether any had.
+func (p *Port) expire() bool {
+	next := p.nextDeadline()
+	if next == 0 || p.closed {
+		return false
+	}
+	now := p.Now()
+	if next > now {
+		return false
+	}
+	p.releasePackets(now)
+	for len(p.waiting) > 0 && p.waiting[0].deadline <= now {
+		q := p.waiting[0]
+		p.setDeadline(q, 0)
+		q.onDeadline(now)
+	}
+	if p.sweepAt != 0 && p.sweepAt <= now {
+		p.sweepAt = 0
+		p.sweep(len(p.failed))
+		p.planSweep(min(2*p.sweepEvery, slowestSweep))
+	}
+	return true
+}
+
+// setDeadlines runs once for each run, so that a message which is acknowledged
+// within the run costs no timer and no look at the clock.
+func (p *Port) setDeadlines() {
+	var now time.Duration
+	for i, q := range p.changed {
+		p.changed[i], q.inChanged = nil, false
+		if !q.waitsForPeer() {
+			p.setDeadline(q, 0)
+			continue
+		}
+		if now == 0 {
+			now = p.Now()
+		}
+		p.setDeadline(q, q.nextDeadline(now))
+	}
+	p.changed = p.changed[:0]
+}
+
+func (p *Port) setDeadline(q *QP, at time.Duration) {
+	had := q.deadline != 0
+	q.deadline = at
+	switch {
+	case had && at != 0:
+		heap.Fix(&p.waiting, q.heapIndex)
+	case had:
+		heap.Remove(&p.waiting, q.heapIndex)
+	case at != 0:
+		heap.Push(&p.waiting, q)
+	}
+}
+
+// Armed tells the port that someone now sleeps on one of its CQs.
+func (p *Port) Armed() {
+	if len(p.failed) > 0 && (p.sweepAt == 0 || p.sweepEvery > firstSweep) {
+		p.planSweep(firstSweep)
+	}
+}
+
+func (p *Port) planSweep(after time.Duration) {
+	for _, q := range p.failed {
+		if !p.cfg.Manual && q.queues.Awaited() {
+			p.sweepEvery, p.sweepAt = after, p.Now()+after
+			p.touch()
+			return
+		}
+	}
+}
+
+// sweep looks for receives on up to n failed QPs, and reports whether it found any.
+func (p *Port) sweep(n int) bool {
+	found := false
+	for range min(n, len(p.failed)) {
+		p.sweepNext = (p.sweepNext + 1) % len(p.failed)
+		if q := p.failed[p.sweepNext]; q.takeReceive() {
+			q.wakeResponder()
+			found = true
+		}
+	}
+	return found
+}
+
+// byDeadline is a heap.Interface.
+type byDeadline []*QP
+
+func (h byDeadline) Len() int           { return len(h) }
+func (h byDeadline) Less(i, j int) bool { return h[i].deadline < h[j].deadline }
+
+func (h byDeadline) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].heapIndex, h[j].heapIndex = i, j
+}
+
+func (h *byDeadline) Push(x any) {
+	q, _ := x.(*QP)
+	q.heapIndex = len(*h)
+	*h = append(*h, q)
+}
+
+func (h *byDeadline) Pop() any {
+	last := len(*h) - 1
+	q := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return q
+}

@@ -1,0 +1,55 @@
+package mem
+
+import (
+	"syscall"
+
+	"github.com/adverb-rdma/adverb/internal/dma"
+)
+
+// InProcess is the Space of a client in this process. Only what the client has
+// pinned exists in it, so a provider that forgets to pin gets EFAULT here rather
+// than corruption on a card.
+type InProcess struct{ Pinned *dma.Space }
+
+// Read implements Space.
+func (s InProcess) Read(addr uint64, b []byte) error {
+	src, ok := s.Pinned.Resolve(addr, uint64(len(b)))
+	if !ok {
+		return syscall.EFAULT
+	}
+	copy(b, src)
+	return nil
+}
+
+// Write implements Space.
+func (s InProcess) Write(addr uint64, b []byte) error {
+	dst, ok := s.Pinned.Resolve(addr, uint64(len(b)))
+	if !ok {
+		return syscall.EFAULT
+	}
+	copy(dst, b)
+	return nil
+}
+
+// Pin implements Space.
+func (s InProcess) Pin(addr, n uint64, writable bool) (Region, error) {
+	b, ok := s.Pinned.Resolve(addr, n)
+	if !ok || !accessible(b, writable) {
+		return Region{}, syscall.EFAULT
+	}
+	return Local(b), nil
+}
+
+// PinPages implements Space.
+func (s InProcess) PinPages(addr, n uint64, writable bool) (Pages, error) {
+	r, err := s.Pin(addr, n, writable)
+	if err != nil {
+		return Pages{}, err
+	}
+	return Split(r, addr, n), nil
+}
+
+// PinFile implements Space.
+func (InProcess) PinFile(fd int, off, n uint64, writable bool) (Region, error) {
+	return MapFile(fd, off, n, writable)
+}

@@ -1,0 +1,146 @@
+// Package nic assembles the software NIC from its parts: a port of the transport
+// engine, the face of a card, and the kernel driver above both.
+package nic
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic/connectx"
+	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Config is softnic.Config, and the variants that only our own tests need.
+type Config struct {
+	Name    string
+	Addr    netip.Addr
+	Fabric  *engine.Fabric
+	MTU     verbs.MTU
+	Latency time.Duration
+	Manual  bool
+
+	InfiniBand   bool
+	MemlockLimit uint64
+	Card         connectx.Options
+}
+
+// NIC is a software NIC. Package softnic documents its methods.
+type NIC struct {
+	cfg        Config
+	port       *engine.Port
+	clock      *connectx.Clock
+	device     *driver.Device
+	unregister func()
+}
+
+var (
+	sharedFabric = engine.NewFabric()
+	serial       atomic.Uint32
+)
+
+// New makes a NIC, and registers it as a device of this process.
+func New(cfg Config) (*NIC, error) {
+	n, err := build(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("new software NIC: %w", err)
+	}
+	return n, nil
+}
+
+func build(cfg Config) (*NIC, error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	id := serial.Add(1) - 1
+	guid := 0x02ad_0000_0000_0001 + uint64(id)<<8
+	cfg.setDefaults(id, guid)
+	port, err := engine.NewPort(engine.Config{
+		Fabric: cfg.Fabric, GIDs: []verbs.GID{verbs.GIDFromAddr(cfg.Addr)}, InfiniBand: cfg.InfiniBand,
+		MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
+	})
+	if err != nil {
+		return nil, err
+	}
+	card := connectx.New(port, cfg.Card)
+	n := &NIC{cfg: cfg, port: port, clock: card.Clock}
+	n.device = driver.New(driver.Config{Port: port, Card: card, GUID: guid, Interface: cfg.Name, MemlockLimit: cfg.MemlockLimit})
+	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device}); err != nil {
+		n.device.Unplug()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (cfg *Config) check() error {
+	const longestName = 63
+	hz := cfg.Card.ClockHz
+	switch {
+	case len(cfg.Name) > longestName || strings.ContainsFunc(cfg.Name, func(r rune) bool { return r <= ' ' || r == '/' }):
+		return invalid("name %q must have at most %d bytes, and no slash or space", cfg.Name, longestName)
+	case cfg.MTU != 0 && !cfg.MTU.Valid():
+		return invalid("MTU %d is not 256, 512, 1024, 2048 or 4096", cfg.MTU)
+	case cfg.Latency < 0:
+		return invalid("latency %v is negative", cfg.Latency)
+	case hz != 0 && (hz < 1e6 || hz > 1e9 || hz%1000 != 0):
+		return invalid("clock frequency %d Hz is not a whole number of kHz from 1 MHz to 1 GHz", hz)
+	case cfg.Addr.IsValid():
+		return checkAddr(cfg.Addr)
+	}
+	return nil
+}
+
+func checkAddr(a netip.Addr) error {
+	if a = a.Unmap(); !a.IsValid() || a.IsUnspecified() || a.IsMulticast() {
+		return invalid("address %v is not that of a single host", a)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf(format+": %w", append(args, syscall.EINVAL)...)
+}
+
+func (cfg *Config) setDefaults(id uint32, guid uint64) {
+	if cfg.Name == "" {
+		cfg.Name = fmt.Sprintf("soft%d", id)
+	}
+	if cfg.Fabric == nil {
+		cfg.Fabric = sharedFabric
+	}
+	if cfg.MTU == 0 {
+		cfg.MTU = 4096
+	}
+	switch {
+	case cfg.Addr.IsValid():
+		cfg.Addr = cfg.Addr.Unmap()
+	case cfg.InfiniBand:
+		cfg.Addr = netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64([]byte{0xfe, 0x80, 7: 0}, guid)))
+	default: // 198.18.0.0/15 is set aside for tests of network devices
+		const network, hosts = 198<<24 | 18<<16, 1<<17 - 2
+		cfg.Addr = netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, network+1+id%hosts)))
+	}
+}
+
+// Name returns the device's name.
+func (n *NIC) Name() string { return n.cfg.Name }
+
+// Addr returns the address that the NIC was made with.
+func (n *NIC) Addr() netip.Addr { return n.cfg.Addr }
+
+// Device returns the kernel's side of the NIC.
+func (n *NIC) Device() *driver.Device { return n.device }
+
+// Close unplugs the NIC.
+func (n *NIC) Close() error {
+	n.unregister()
+	n.device.Unplug()
+	return nil
+}

@@ -1,0 +1,88 @@
+package roce
+
+import (
+	"encoding/binary"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Sizes of the headers.
+const (
+	ipv4Len = 20
+	ipv6Len = 40
+	udpLen  = 8
+	bthLen  = 12
+	dethLen = 8
+	immLen  = 4
+	icrcLen = 4
+)
+
+// What follows a network header.
+const (
+	protoUDP = 17
+	protoBTH = 0x1b
+)
+
+// IsIPv4 reports whether the route is RoCEv2 over IPv4.
+func (r *Route) IsIPv4() bool { return r.DLID == 0 && r.Dst.Addr().Is4() }
+
+// PutGRH writes what a card puts at the start of a datagram's receive buffer,
+// and returns the part of b that it wrote: an IPv4 header takes only the last
+// half, and a local InfiniBand packet has no header.
+func (p *Packet) PutGRH(b *[verbs.GRHLen]byte) []byte {
+	n := bthLen + dethLen + (len(p.Payload)+3)&^3 + icrcLen
+	if p.HasImm {
+		n += immLen
+	}
+	switch {
+	case !p.Global:
+		return nil
+	case p.DLID != 0:
+		return p.putIPv6(b[:], protoBTH, n)
+	case p.IsIPv4():
+		return p.putIPv4(b[verbs.GRHLen-ipv4Len:], 0, udpLen+n)
+	}
+	return p.putIPv6(b[:], protoUDP, udpLen+n)
+}
+
+func (r *Route) putIPv4(b []byte, id uint16, payload int) []byte {
+	const dontFragment = 0x4000
+	b = b[:ipv4Len]
+	b[0], b[1], b[8], b[9], b[10], b[11] = 0x45, r.TrafficClass, r.HopLimit, protoUDP, 0, 0
+	binary.BigEndian.PutUint16(b[2:], uint16(ipv4Len+payload))
+	binary.BigEndian.PutUint16(b[4:], id)
+	binary.BigEndian.PutUint16(b[6:], dontFragment)
+	copy(b[12:], r.Src[12:])
+	copy(b[16:], r.Dst[12:])
+	var sum uint32
+	for i := 0; i < ipv4Len; i += 2 {
+		sum += uint32(binary.BigEndian.Uint16(b[i:]))
+	}
+	sum = sum&0xffff + sum>>16
+	binary.BigEndian.PutUint16(b[10:], ^uint16(sum+sum>>16))
+	return b
+}
+
+func (r *Route) putIPv6(b []byte, next uint8, payload int) []byte {
+	b = b[:ipv6Len]
+	binary.BigEndian.PutUint32(b, 6<<28|uint32(r.TrafficClass)<<20|r.FlowLabel&0xfffff)
+	binary.BigEndian.PutUint16(b[4:], uint16(payload))
+	b[6], b[7] = next, r.HopLimit
+	copy(b[8:], r.Src[:])
+	copy(b[24:], r.Dst[:])
+	return b
+}
+
+// SourcePort returns the UDP source port of a connection. As in Linux, one with
+// no flow label gets a label from the two QP numbers, the same at both ends.
+func SourcePort(label, qpn, peerQPN uint32) uint16 {
+	if label == 0 {
+		v := uint64(qpn) * uint64(peerQPN)
+		v ^= v >> 20
+		label = uint32(v^v>>40) & 0xfffff
+	}
+	return verbs.FlowLabelPort(label)
+}
+
+// MAC returns the Ethernet address that the NIC gives the owner of a GID.
+func MAC(g verbs.GID) [6]byte { return [6]byte{0x02, g[11], g[12], g[13], g[14], g[15]} }

@@ -1,0 +1,127 @@
+// Package softnic is an RDMA NIC in software, for programs and tests that run
+// where there is no card. It needs no privilege, kernel module or C compiler.
+//
+// It sits below the kernel's interface, and plays both the driver and the card.
+// So a program that opens it with adverb.Open runs the very code that would drive
+// a ConnectX, and is held to the same checks. NICs in one process reach each other
+// by address.
+//
+// The NIC works on the goroutines that post and poll, so a request is usually
+// complete when its post returns. Code that depends on that by accident fails with
+// Config.Latency or Config.Manual. The NIC has no global goroutine and takes time
+// from package time, so it works under testing/synctest.
+package softnic
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic"
+	"github.com/adverb-rdma/adverb/internal/nic/connectx"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Config describes a NIC. The zero Config is a ConnectX with one RoCEv2 port.
+type Config struct {
+	// Name is the device's name for adverb.Open. The default is unique.
+	Name  string
+	Model Model
+	// Addr is the port's IP address, and so its GID. The default is unique.
+	Addr netip.Addr
+	// Fabric is the NICs that this one can reach. The default is all those of the
+	// process that name no fabric.
+	Fabric *Fabric
+	// MTU is the port's. The default is 4096.
+	MTU verbs.MTU
+	// Latency is the least time that a packet from this NIC is under way.
+	Latency time.Duration
+	// Manual makes the NIC send, receive and time out only within Step.
+	Manual bool
+	Clock  ClockConfig
+}
+
+// Model is the card that a NIC plays.
+type Model uint8
+
+// ConnectX is a ConnectX-5, which the mlx5 provider drives.
+const ConnectX Model = 0
+
+// ClockConfig describes a NIC's clock.
+type ClockConfig struct {
+	Mode ClockMode
+	// Hz is the counter's frequency: whole kilohertz, from 1 MHz to 1 GHz. The
+	// default is 156.25 MHz.
+	Hz uint64
+	// Offset is how far the clock starts ahead of the host's: 37 s for TAI.
+	Offset time.Duration
+}
+
+// ClockMode is how a NIC gives wall-clock time.
+type ClockMode uint8
+
+// The clock modes.
+const (
+	FreeRunning ClockMode = iota // it stamps cycles, and publishes a page to convert them
+	RealTime                     // it can also stamp wall time itself
+	NoClockPage                  // it stamps cycles, and has no wall clock
+)
+
+var clockModes = []connectx.ClockMode{connectx.FreeRunning, connectx.RealTime, connectx.NoClockPage}
+
+// A Fabric is a network of its own. It keeps parallel tests apart, lets them use
+// the same addresses, and spares them a shared lock.
+type Fabric struct {
+	once   sync.Once
+	fabric *engine.Fabric
+}
+
+// NewFabric returns a fabric with no NIC on it. It needs no closing.
+func NewFabric() *Fabric { return new(Fabric) }
+
+func (f *Fabric) inner() *engine.Fabric {
+	if f == nil {
+		return nil
+	}
+	f.once.Do(func() { f.fabric = engine.NewFabric() })
+	return f.fabric
+}
+
+// A NIC is a device of this process. Its methods are safe for concurrent use.
+type NIC struct{ nic *nic.NIC }
+
+// New makes a NIC, which adverb.Devices lists until it is closed.
+func New(cfg Config) (*NIC, error) {
+	if cfg.Model != ConnectX {
+		return nil, fmt.Errorf("new software NIC: model %d is unknown: %w", cfg.Model, syscall.EINVAL)
+	}
+	if int(cfg.Clock.Mode) >= len(clockModes) {
+		return nil, fmt.Errorf("new software NIC: clock mode %d is unknown: %w", cfg.Clock.Mode, syscall.EINVAL)
+	}
+	n, err := nic.New(nic.Config{
+		Name: cfg.Name, Addr: cfg.Addr, Fabric: cfg.Fabric.inner(), MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
+		Card: connectx.Options{Clock: clockModes[cfg.Clock.Mode], ClockHz: cfg.Clock.Hz, ClockOffset: cfg.Clock.Offset},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &NIC{n}, nil
+}
+
+// Name returns the name to open the NIC by.
+func (n *NIC) Name() string { return n.nic.Name() }
+
+// Addr returns the address that the NIC was made with.
+func (n *NIC) Addr() netip.Addr { return n.nic.Addr() }
+
+// Close is a hot unplug. Whoever has the device open gets verbs.EventDeviceFatal,
+// flushed completions, and then verbs.ErrDeviceGone. It may be repeated.
+func (n *NIC) Close() error { return n.nic.Close() }
+
+// Step does one small piece of a Manual NIC's pending work: it sends or receives
+// part of a message, flushes a request, or acts on a timer that is due. It
+// returns false once there is none.
+func (n *NIC) Step() bool { return n.nic.Step() }
