@@ -1,0 +1,117 @@
+package probe
+
+import (
+	"sync"
+	"time"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Stamps names the clock that timed one end of a probe.
+type Stamps string
+
+// The sources of stamps.
+const (
+	NICStamps  Stamps = "nic"
+	HostStamps Stamps = "host" // the device has no clock, so scheduling delays count as network
+)
+
+// stamp is one of T2 to T5.
+type stamp struct {
+	// time is by the NIC's clock, or else by the host's. The host's has a
+	// monotonic reading, so steps do not affect its differences.
+	time time.Time
+	// ticks is the free-running counter, if hasTicks. Steps do not move it.
+	ticks    uint64
+	hasTicks bool
+}
+
+// stampOf returns the NIC's time of wc, or host if it has none.
+func stampOf(wc verbs.WC, host time.Time) stamp {
+	if wc.Flags&verbs.WCTime == 0 {
+		return stamp{time: host}
+	}
+	return stamp{wc.Time(), wc.Ticks(), wc.Flags&(verbs.WCTicks|verbs.WCRealTime) == verbs.WCTicks}
+}
+
+// mark is what was known of the NIC's clock at one moment.
+type mark struct {
+	at      time.Time   // by the host
+	page    verbs.Clock // the latest snapshot, or zero
+	steps   int         // seen so far
+	stepped time.Duration
+}
+
+// stepWatch finds steps of a NIC's clock as breaks between snapshots of its
+// clock page. The driver steps the page in real-time mode too.
+type stepWatch struct {
+	read func() (verbs.Clock, error) // nil without a clock page
+
+	mu     sync.Mutex
+	last   mark
+	readAt time.Time // when last.page was current
+}
+
+func (w *stepWatch) mark() mark {
+	if w.read == nil {
+		return mark{at: time.Now()}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	page, err := w.read()
+	w.last.at = time.Now()
+	if err != nil { // busy: the next mark will see the change
+		return w.last
+	}
+	if step := stepBetween(w.last.page, page, w.last.at.Sub(w.readAt)); step != 0 {
+		w.last.steps++
+		w.last.stepped += step
+	}
+	w.last.page, w.readAt = page, w.last.at
+	return w.last
+}
+
+// stepBetween returns how far the clock jumped between two snapshots that were
+// read some time apart, or 0 if it did not or there is no telling.
+func stepBetween(old, now verbs.Clock, apart time.Duration) time.Duration {
+	if old == now || old.Mult == 0 || apart.Seconds()*old.Hz() > float64(old.Mask/4) {
+		return 0
+	}
+	step := time.Duration(int64(now.Nsec) - old.UnixNano(now.Cycles))
+	if step.Abs() <= slewTolerance(apart) {
+		return 0
+	}
+	return step
+}
+
+// slewTolerance is how far rounding and a servo's changes of rate (10 ppm) may
+// move the clock in d without that being a step.
+func slewTolerance(d time.Duration) time.Duration { return 20*time.Nanosecond + d.Abs()/100_000 }
+
+// hostBound is the most that a NIC's clock can advance while the host's goes
+// from one mark to the other: their rates differ, and the host's may be coarse.
+func hostBound(from, to mark) time.Duration {
+	d := to.at.Sub(from.at)
+	return d + d/1000 + time.Microsecond
+}
+
+// spoiled reports whether the clock may have stepped between two stamps, which
+// were both taken between the two marks.
+func spoiled(first, second stamp, from, to mark) bool {
+	d := second.time.Sub(first.time)
+	if first.hasTicks && second.hasTicks && to.page.Mult != 0 {
+		rate := to.page
+		rate.Cycles = first.ticks // so that the stamps may be far from the snapshot
+		counted := time.Duration(rate.UnixNano(second.ticks) - rate.UnixNano(first.ticks))
+		return (d - counted).Abs() > slewTolerance(counted)
+	}
+	switch to.steps - from.steps {
+	case 0:
+		return false
+	case 1:
+		// The step fell outside the pair if d, without it, is impossible.
+		without := d - (to.stepped - from.stepped)
+		return without >= -time.Microsecond && without <= hostBound(from, to)
+	}
+	return true
+}

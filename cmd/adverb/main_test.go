@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/adverb-rdma/adverb/softnic"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"adverb": func() {
+		if spec, ok := os.LookupEnv("CARD"); ok {
+			if err := plugCard(strings.Fields(spec)); err != nil {
+				panic(err)
+			}
+		}
+		main()
+	}})
+}
+
+// plugCard gives the command a device card0 that is there before it starts, as a
+// card is. The variable CARD holds these flags.
+func plugCard(args []string) error {
+	cfg := softnic.Config{Name: "card0"}
+	var faults softnic.Faults
+	f := flag.NewFlagSet("CARD", flag.ContinueOnError)
+	f.DurationVar(&cfg.Clock.Offset, "offset", 0, "")
+	f.DurationVar(&cfg.Latency, "latency", 0, "")
+	f.IntVar((*int)(&cfg.MTU), "mtu", 0, "")
+	f.Float64Var(&faults.Loss, "loss", 0, "")
+	f.Float64Var(&faults.Duplicate, "duplicate", 0, "")
+	f.BoolFunc("real-time", "", func(string) error { cfg.Clock.Mode = softnic.RealTime; return nil })
+	f.BoolFunc("no-clock", "", func(string) error { cfg.Clock.Mode = softnic.NoClockPage; return nil })
+	down, hold := f.Bool("down", false, ""), f.Bool("hold-clock", false, "")
+	slew := f.Int64("slew", 0, "")
+	stepEvery, unplug := f.Duration("step-every", 0, ""), f.Bool("unplug", false, "once it has carried a packet")
+	if err := f.Parse(args); err != nil {
+		return err
+	}
+	nic, err := softnic.New(cfg)
+	if err != nil {
+		return err
+	}
+	nic.SetFaults(faults)
+	if *down {
+		nic.SetLink(false)
+	}
+	if err := nic.SlewClock(*slew); err != nil {
+		return err
+	}
+	if *hold {
+		nic.HoldClock()
+	}
+	if *unplug {
+		go func() {
+			for nic.Counters() == (softnic.Counters{}) {
+				time.Sleep(time.Millisecond)
+			}
+			_ = nic.Close()
+		}()
+	}
+	go func() {
+		for range time.Tick(*stepEvery) {
+			nic.StepClock(time.Millisecond)
+		}
+	}()
+	return nil
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("SYSFS_PATH", filepath.Join(env.WorkDir, "sys")) // hides any real card
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": cmdStatus},
+	})
+}
+
+// cmdStatus runs "status N PROGRAM ARG...", which must exit with status N.
+func cmdStatus(ts *testscript.TestScript, _ bool, args []string) {
+	got := 0
+	if err := ts.Exec(args[1], args[2:]...); err != nil {
+		exit, ok := errors.AsType[*exec.ExitError](err)
+		if !ok {
+			ts.Fatalf("%v", err)
+		}
+		got = exit.ExitCode()
+	}
+	if strconv.Itoa(got) != args[0] {
+		ts.Fatalf("exit status %d, want %s", got, args[0])
+	}
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, errors.New("no space left") }
+
+func TestUnwritableOutputFails(t *testing.T) {
+	for _, line := range []string{"version", "devices -d soft", "clock -d soft", "ping -d soft", "ping -d soft --json"} {
+		var stderr strings.Builder
+		if status := run(strings.Fields(line), nil, fullDisk{}, &stderr); status != exitFailure || !strings.Contains(stderr.String(), "no space left") {
+			t.Errorf("%s: status %d, %q", line, status, &stderr)
+		}
+	}
+}
+
+// command prepares a program that sees no real card.
+func command(t *testing.T, name string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Env = append(os.Environ(), fmt.Sprint("SYSFS_PATH=", t.TempDir()))
+	return cmd
+}
