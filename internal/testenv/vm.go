@@ -1,0 +1,188 @@
+package testenv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// What a guest has, and how it reaches the host's side.
+const (
+	RXE = "rxe0" // on eth0, which has GuestIPv4 and GuestIPv6
+	SIW = "siw0" // on eth1, which has SIWIPv4
+
+	GuestIPv4, GuestIPv6 = "192.0.2.2", "2001:db8::2"
+	HostIPv4, HostIPv6   = "192.0.2.1", "2001:db8::1"
+	SIWIPv4              = "198.51.100.2"
+)
+
+// A VM is a Debian kernel under QEMU, booted by scripts/rdma-vm for one command.
+// The guest sees the host's files, read-only, and runs as root in the test's
+// directory. A boot takes about five seconds, so do much in each. Tests that use
+// one are skipped under -short.
+type VM struct {
+	// Kernel is a Debian kernel series. The default is $ADVERB_TEST_KERNEL, or 6.12.
+	Kernel string
+	// Env holds VAR=VALUE for both sides. The guest inherits little else.
+	Env []string
+	// Host, if set, is run on the host once the guest is up, in a network namespace
+	// that holds only the link to the guest.
+	Host []string
+	// Scratch is a directory that both sides can write, and find with Scratch.
+	// The default is an empty one.
+	Scratch string
+	// Limit bounds one boot. The default is five minutes.
+	Limit time.Duration
+}
+
+// guestDied is the script's exit status when the emulator has crashed the guest,
+// which happens now and then.
+const guestDied = 125
+
+// Run runs a command in the guest, and returns all that both sides printed. The
+// error is an *exec.ExitError if either failed. If the guest dies, both run again.
+func (vm VM) Run(tb testing.TB, guest ...string) (output string, err error) {
+	tb.Helper()
+	kernel := cmp.Or(vm.Kernel, os.Getenv("ADVERB_TEST_KERNEL"), "6.12")
+	script := vmScript(tb, kernel)
+	args := []string{"-k", kernel, "-t", strconv.Itoa(int(cmp.Or(vm.Limit, 5*time.Minute).Seconds())), "-e", "CI=" + os.Getenv("CI")}
+	for _, v := range vm.Env {
+		args = append(args, "-e", v)
+	}
+	if vm.Scratch != "" {
+		args = append(args, "-s", vm.Scratch)
+	}
+	if vm.Host != nil {
+		if out, err := exec.CommandContext(tb.Context(), "unshare", "-rn", "true").CombinedOutput(); err != nil && os.Geteuid() != 0 {
+			Missing(tb, "needs a network namespace: %v: %s", err, out)
+		}
+		File(tb, "/dev/net/tun", "kernel")
+		args = append(args, "-H", shellWords(vm.Host))
+	}
+	args = append(append(args, "--"), guest...)
+
+	const boots = 3
+	for boot := 1; ; boot++ {
+		cmd := exec.CommandContext(tb.Context(), script, args...)
+		cmd.Env = append(os.Environ(), vm.Env...)
+		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that it ends QEMU
+		cmd.WaitDelay = 10 * time.Second
+		out, err := cmd.CombinedOutput()
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != guestDied || boot == boots {
+			return string(out), err
+		}
+		tb.Logf("the guest died, so it boots again:\n%s", out)
+	}
+}
+
+// sideVariable tells a test binary that VM.Test started which side it is.
+const sideVariable = "ADVERB_TEST_VM_SIDE"
+
+// Test runs guest in the VM and, unless it is nil, host in place of vm.Host. Each
+// runs in a new copy of the test binary, which goes through t's function again
+// up to this call. t fails if either does, and skips if either does.
+func (vm VM) Test(t *testing.T, guest, host func(*testing.T)) {
+	t.Helper()
+	switch os.Getenv(sideVariable) {
+	case "guest":
+		guest(t)
+		return
+	case "host":
+		host(t)
+		return
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var levels []string
+	for name := range strings.SplitSeq(t.Name(), "/") {
+		levels = append(levels, "^"+regexp.QuoteMeta(name)+"$")
+	}
+	// A side that times out by itself prints its goroutines, so let it be first.
+	vm.Limit = cmp.Or(vm.Limit, 5*time.Minute)
+	side := func(name string) []string {
+		return []string{"env", sideVariable + "=" + name, self, "-test.v", fmt.Sprint("-test.timeout=", vm.Limit*3/4),
+			"-test.run=" + strings.Join(levels, "/") + subtestFilter(len(levels))}
+	}
+	if host != nil {
+		vm.Host = side("host")
+	}
+	out, err := vm.Run(t, side("guest")...)
+	// The margin keeps tools from reading the sides' results as this binary's.
+	quoted := "\n| " + strings.ReplaceAll(strings.TrimSpace(out), "\n", "\n| ")
+	switch {
+	case err != nil:
+		t.Fatalf("%v:%s", err, quoted)
+	case strings.Contains(out, "--- SKIP: "+t.Name()+" ("):
+		t.Skip(quoted)
+	case !strings.Contains(out, "--- PASS: "+t.Name()+" ("):
+		t.Fatalf("the test did not run:%s", quoted)
+	}
+	t.Log(quoted)
+}
+
+// subtestFilter returns what -run says of the tests below the first levels.
+func subtestFilter(levels int) string {
+	for _, arg := range os.Args {
+		if pattern, ok := strings.CutPrefix(arg, "-test.run="); ok {
+			if parts := strings.SplitN(pattern, "/", levels+1); len(parts) > levels {
+				return "/" + parts[levels]
+			}
+		}
+	}
+	return ""
+}
+
+// Scratch returns, on either side of a VM, the directory that the two share.
+func Scratch() string { return os.Getenv("RDMA_VM_SCRATCH") }
+
+// vmScript returns the path of the script, once it has the kernel in its cache.
+func vmScript(tb testing.TB, kernel string) string {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("boots a VM")
+	}
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+		tb.Skip("the VM runs the host's programs, so it needs linux/amd64")
+	}
+	Program(tb, "qemu-system-x86_64", "qemu-system-x86")
+	Program(tb, "busybox", "busybox-static")
+	Program(tb, "cpio", "cpio")
+	Program(tb, "rdma", "iproute2")
+
+	dir, err := os.Getwd()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		script := filepath.Join(dir, "scripts", "rdma-vm")
+		if _, err := os.Stat(script); err != nil {
+			continue
+		}
+		if out, err := exec.CommandContext(tb.Context(), script, "-k", kernel).CombinedOutput(); err != nil {
+			Missing(tb, "needs Debian's kernel %s, which %s could not fetch: %v\n%s", kernel, script, err, out)
+		}
+		return script
+	}
+	Missing(tb, "needs scripts/rdma-vm, above the working directory")
+	return ""
+}
+
+func shellWords(words []string) string {
+	quoted := make([]string, len(words))
+	for i, w := range words {
+		quoted[i] = "'" + strings.ReplaceAll(w, "'", `'\''`) + "'"
+	}
+	return strings.Join(quoted, " ")
+}
