@@ -3,6 +3,7 @@
 package nic
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
@@ -18,7 +19,7 @@ import (
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// Config is softnic.Config, and the variants that only our own tests need.
+// Config is softnic.Config, and what only adverb run and our own tests need.
 type Config struct {
 	Name    string
 	Addr    netip.Addr
@@ -27,9 +28,14 @@ type Config struct {
 	Latency time.Duration
 	Manual  bool
 
-	InfiniBand   bool
+	InfiniBand bool
+	// These are as in driver.Config.
+	Interface    string
 	MemlockLimit uint64
-	Card         connectx.Options
+	Polled       bool
+	Trace        func(line string)
+
+	Card connectx.Options
 }
 
 // NIC is a software NIC. Package softnic documents its methods.
@@ -71,7 +77,14 @@ func build(cfg Config) (*NIC, error) {
 	}
 	card := connectx.New(port, cfg.Card)
 	n := &NIC{cfg: cfg, port: port, clock: card.Clock}
-	n.device = driver.New(driver.Config{Port: port, Card: card, GUID: guid, Interface: cfg.Name, MemlockLimit: cfg.MemlockLimit})
+	n.device = driver.New(driver.Config{
+		Port: port, Card: card, GUID: guid,
+		Interface: cmp.Or(cfg.Interface, cfg.Name), MemlockLimit: cfg.MemlockLimit, Polled: cfg.Polled, Trace: cfg.Trace,
+	})
+	if cfg.Polled { // its clients are other processes
+		n.unregister = func() {}
+		return n, nil
+	}
 	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device}); err != nil {
 		n.device.Unplug()
 		return nil, err

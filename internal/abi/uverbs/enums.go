@@ -93,3 +93,12 @@ const (
 	IBV_NODE_CA   = 1
 	IBV_NODE_RNIC = 4
 )
+
+// Types of memory window, and what a re-registration changes.
+const (
+	IBV_REREG_MR_CHANGE_TRANSLATION = 1
+	IBV_REREG_MR_CHANGE_PD          = 2
+	IBV_REREG_MR_CHANGE_ACCESS      = 4
+	IBV_MW_TYPE_1                   = 1
+	IBV_MW_TYPE_2                   = 2
+)

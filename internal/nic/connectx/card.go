@@ -66,7 +66,8 @@ func New(port *engine.Port, opts Options) *Card {
 	if opts.ClockHz == 0 {
 		opts.ClockHz = DefaultClockHz
 	}
-	const caps = abi.IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT | abi.IB_UVERBS_DEVICE_SYS_IMAGE_GUID | abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
+	const caps = abi.IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT | abi.IB_UVERBS_DEVICE_SYS_IMAGE_GUID | abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN |
+		abi.IB_UVERBS_DEVICE_MEM_WINDOW | abi.IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
 	return &Card{
 		Clock: newClock(port, opts), opts: opts, port: port, wqe: make([]byte, maxSendDesc),
 		identity: driver.Identity{
@@ -76,7 +77,7 @@ func New(port *engine.Port, opts Options) *Card {
 					FWVer: 16<<32 | 35<<16 | 1012, VendorID: 0x02c9, VendorPartID: 0x1017, PhysPortCnt: 1,
 					DeviceCapFlags: caps, AtomicCap: abi.IBV_ATOMIC_HCA, MaxPKeys: 1, LocalCAAckDelay: 16,
 					MaxMRSize: math.MaxUint64, PageSizeCap: math.MaxUint64 &^ 0xfff,
-					MaxPD: 1 << 23, MaxMR: 1 << 23, MaxAH: math.MaxInt32,
+					MaxPD: 1 << 23, MaxMR: 1 << 22, MaxMW: 1 << 22, MaxAH: math.MaxInt32,
 					MaxCQ: 1 << 23, MaxCQE: maxCQEntries - 1,
 					MaxQP: 1 << 18, MaxQPWR: maxWQEs, MaxSGE: maxSGE, MaxSGERd: maxSGE,
 					MaxQPRdAtom: engine.MaxReads, MaxQPInitRdAtom: engine.MaxReads, MaxResRdAtom: engine.MaxReads << 18,

@@ -22,8 +22,10 @@ type context struct {
 	clockPage *clockpage.Page // or nil
 	counter   []byte          // the page that shows the cycle counter, or nil
 
-	cqs  map[uint32]*cq
-	srqs map[uint32]*srq
+	cqs     map[uint32]*cq
+	srqs    map[uint32]*srq
+	qps     map[int][]*qp // by UAR
+	qpByNum map[uint32]*qp
 }
 
 // NewContext implements driver.Card.
@@ -36,7 +38,10 @@ func (card *Card) NewContext(c *driver.Call) (driver.Context, error) {
 	case req.Flags != 0, req.CompMask != 0, req.Reserved0 != 0, req.Reserved1 != 0, req.Reserved2 != 0:
 		return nil, syscall.EOPNOTSUPP // DEVX too: a program that got it would go on to use it
 	}
-	ctx := &context{card: card, file: c.File, cqs: make(map[uint32]*cq), srqs: make(map[uint32]*srq)}
+	ctx := &context{
+		card: card, file: c.File,
+		cqs: make(map[uint32]*cq), srqs: make(map[uint32]*srq), qps: make(map[int][]*qp), qpByNum: make(map[uint32]*qp),
+	}
 	if !card.opts.CQEVersion0 {
 		ctx.cqeVersion = min(req.MaxCQEVersion, 1)
 	}
@@ -120,7 +125,11 @@ func (ctx *context) Mmap(offset int64, size int, writable bool) (*dma.Mapping, e
 func (ctx *context) trapCounter() {
 	ctx.card.port.Enter()
 	defer ctx.card.port.Leave()
-	if !ctx.closed {
+	ctx.refreshCounter()
+}
+
+func (ctx *context) refreshCounter() {
+	if !ctx.closed && ctx.counter != nil {
 		showCounter(ctx.counter, ctx.card.Clock.cycles(ctx.card.port.Now()))
 	}
 }
@@ -151,14 +160,6 @@ func (ctx *context) Close() {
 	if ctx.counter != nil {
 		showCounter(ctx.counter, 0)
 	}
-}
-
-// pinRecord pins a doorbell record: two big-endian words.
-func pinRecord(c *driver.Call, addr uint64) (mem.Region, error) {
-	if addr%8 != 0 {
-		return mem.Region{}, syscall.EINVAL
-	}
-	return c.Pin(addr, 8, false)
 }
 
 // pinRing pins a ring. The card can start one only on a 64-byte boundary.

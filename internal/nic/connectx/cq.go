@@ -1,6 +1,7 @@
 package connectx
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"syscall"
 
@@ -25,7 +26,7 @@ type cq struct {
 	realTime bool
 
 	ring    mem.Pages
-	record  mem.Region // the consumer index, then the last arm
+	record  record // the consumer index, then the last arm
 	entries uint32
 	stride  uint32
 
@@ -80,6 +81,9 @@ func (ctx *context) NewCQ(c *driver.Call, core *driver.CQ, depth uint32) (driver
 	if q.record, err = pinRecord(c, req.DBAddr); err != nil {
 		return nil, err
 	}
+	if ctx.file.Device.Polled && !q.record.page.Write(q.record.off+4, binary.BigEndian.AppendUint32(nil, neverArmed)) {
+		return nil, syscall.EFAULT
+	}
 	if err := c.DriverReply(dma.BytesOf(&mlx5.CreateCQResp{CQN: q.num}), 4); err != nil {
 		return nil, err
 	}
@@ -94,7 +98,7 @@ func (q *cq) Depth() uint32 { return q.entries - 1 }
 func (q *cq) Close() {
 	delete(q.ctx.cqs, q.num)
 	q.ring.Whole.Release()
-	q.record.Release()
+	q.record.release()
 }
 
 // Resize implements driver.CQRing. The card ends the old ring with a marker and
@@ -130,7 +134,7 @@ func (q *cq) Resize(c *driver.Call, depth uint32) error {
 
 // outstanding returns how many entries the user has yet to consume.
 func (q *cq) outstanding() uint32 {
-	if consumed, ok := q.record.Counter(0); ok {
+	if consumed, ok := q.record.load(0); ok {
 		q.consumed = consumed
 	}
 	return (q.produced - q.consumed) & indexMask

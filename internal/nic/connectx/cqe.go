@@ -64,6 +64,9 @@ func (q *qp) Complete(c *engine.Completion) {
 	put32(&cqe.ByteCnt, c.Len)
 	if q.Config.Stamped {
 		put64(&cqe.Timestamp, q.ctx.card.Clock.stamp(c.Time, q.realTime))
+		if q.ctx.file.Device.Polled { // lest the counter read earlier than a stamp
+			q.ctx.refreshCounter()
+		}
 	}
 	if !c.Recv {
 		ring.push(false, false)

@@ -21,10 +21,11 @@ type qp struct {
 	realTime       bool
 
 	uar      int
+	place    int // among the UAR's QPs
 	register int // a static one, or -1
 
-	rings  mem.Pages  // the receive ring, then the send ring
-	record mem.Region // the two producer counters
+	rings  mem.Pages // the receive ring, then the send ring
+	record record    // the two producer counters
 
 	recvCount, recvShift uint32
 	recvTaken, recvKnown uint16 // known is the record, as last read
@@ -71,10 +72,18 @@ func (ctx *context) NewQP(c *driver.Call, core *driver.QP) (driver.QPRings, erro
 	if err := c.DriverReply(dma.BytesOf(&resp), 0); err != nil {
 		return nil, err
 	}
+	return q, nil
+}
+
+// Start implements driver.QPRings.
+func (q *qp) Start() {
+	ctx := q.ctx
 	if q.register >= 0 {
 		ctx.registerUsers[q.register]++
 	}
-	return q, nil
+	ctx.qpByNum[q.Engine.Num()] = q
+	q.place = len(ctx.qps[q.uar])
+	ctx.qps[q.uar] = append(ctx.qps[q.uar], q)
 }
 
 func (ctx *context) parseCreateQP(c *driver.Call, core *driver.QP) (mlx5.CreateQP, error) {
@@ -154,8 +163,14 @@ func (q *qp) Close() {
 	if q.register >= 0 {
 		q.ctx.registerUsers[q.register]--
 	}
+	delete(q.ctx.qpByNum, q.Engine.Num())
+	qps := q.ctx.qps[q.uar]
+	last := len(qps) - 1
+	qps[q.place], qps[last].place = qps[last], q.place
+	qps[last] = nil
+	q.ctx.qps[q.uar] = qps[:last]
 	q.rings.Whole.Release()
-	q.record.Release()
+	q.record.release()
 }
 
 // Awaited implements engine.Queues.
@@ -166,7 +181,7 @@ func (q *qp) ring() {
 	if q.Engine.State() == verbs.StateReset {
 		return
 	}
-	counter, ok := q.record.Counter(4 * mlx5.MLX5_SND_DBR)
+	counter, ok := q.record.load(mlx5.MLX5_SND_DBR)
 	if !ok || uint32(uint16(counter)-q.sendTaken) > q.sendBlocks {
 		q.Engine.Abort(verbs.EventQPFatal)
 		return

@@ -21,7 +21,7 @@ func (q *qp) NextRecv(r *engine.Receive) bool {
 		return q.srq.next(r)
 	}
 	if q.recvTaken == q.recvKnown {
-		counter, ok := q.record.Counter(4 * mlx5.MLX5_RCV_DBR)
+		counter, ok := q.record.load(mlx5.MLX5_RCV_DBR)
 		// A record that claims more than the ring holds is garbage.
 		if !ok || uint16(counter) == q.recvTaken || uint32(uint16(counter)-q.recvTaken) > q.recvCount {
 			return false
@@ -63,7 +63,7 @@ type srq struct {
 	*driver.SRQ
 	ctx    *context
 	ring   mem.Pages
-	record mem.Region
+	record record
 
 	count, shift uint32
 	head         uint16
@@ -100,12 +100,12 @@ func (ctx *context) NewSRQ(c *driver.Call, core *driver.SRQ) (driver.SRQRing, er
 func (s *srq) Close() {
 	delete(s.ctx.srqs, s.Num)
 	s.ring.Whole.Release()
-	s.record.Release()
+	s.record.release()
 }
 
 func (s *srq) next(r *engine.Receive) bool {
 	if s.taken == s.known || s.Limited() {
-		counter, ok := s.record.Counter(0)
+		counter, ok := s.record.load(0)
 		if !ok || uint16(counter) == s.taken || uint32(uint16(counter)-s.taken) > s.count {
 			return false
 		}

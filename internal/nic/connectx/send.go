@@ -70,6 +70,8 @@ func (q *qp) decode(r *engine.Request, opcode uint8, b []byte) bool {
 	switch opcode {
 	case mlx5.MLX5_OPCODE_NOP:
 		return true
+	case mlx5.MLX5_OPCODE_UMR:
+		return q.decodeUMR(r, b)
 	case mlx5.MLX5_OPCODE_SEND, mlx5.MLX5_OPCODE_SEND_IMM, mlx5.MLX5_OPCODE_SEND_INVAL:
 		r.Kind = roce.Send
 	case mlx5.MLX5_OPCODE_RDMA_WRITE, mlx5.MLX5_OPCODE_RDMA_WRITE_IMM:

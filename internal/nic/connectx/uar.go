@@ -191,10 +191,8 @@ func (ctx *context) doorbell(uar, off int, value uint64) {
 			cq.arm(high)
 		}
 	case off >= mlx5.MLX5_BF_OFFSET && off%(registerSize/2) == 0:
-		if e := ctx.card.port.QP(low >> 8); e != nil {
-			if qp, ok := e.Queues().(*qp); ok && qp.ctx == ctx && qp.uar == uar {
-				qp.ring()
-			}
+		if qp := ctx.qpByNum[low>>8]; qp != nil && qp.uar == uar {
+			qp.ring()
 		}
 	}
 }

@@ -19,6 +19,10 @@ type Call struct {
 	attrs     []abi.Attr
 	attrsAddr uint64
 	undo      []func()
+
+	// For the trace.
+	name              string
+	request, response any
 }
 
 // DriverOutLen returns the room that the client left for the driver's response.

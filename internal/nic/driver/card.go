@@ -38,6 +38,9 @@ type Context interface {
 	Mmap(offset int64, size int, writable bool) (*dma.Mapping, error)
 	// Method returns an ioctl method of the card's own, or nil.
 	Method(object, method uint16) *Method
+	// Poll looks at the doorbells of a client that cannot be trapped, and reports
+	// whether any was rung.
+	Poll() bool
 
 	NewPD(c *Call, pd *PD) error
 	NewCQ(c *Call, cq *CQ, depth uint32) (CQRing, error)
@@ -57,6 +60,10 @@ type CQRing interface {
 // QPRings is a card's side of a QP.
 type QPRings interface {
 	engine.Queues
+	// Start says that the QP now has its Engine, and so its number.
+	Start()
+	// DescribeTag says, for a trace, which WQE a tag stands for.
+	DescribeTag(tag uint32, recv bool) string
 	// Reset empties the rings, for a QP that has moved to RESET.
 	Reset()
 	Close()

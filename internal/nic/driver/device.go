@@ -21,6 +21,10 @@ type Config struct {
 	Interface string // that its GIDs belong to
 	// MemlockLimit bounds the bytes that one file may pin. Zero means no limit.
 	MemlockLimit uint64
+	// Polled says that clients are in other processes, and that Poll is called.
+	Polled bool
+	// Trace, if set, gets a line for each command, WQE, CQE and event.
+	Trace func(line string)
 }
 
 // Device is a software NIC as the kernel would present it. Its exported methods
@@ -53,6 +57,17 @@ func (d *Device) Unplug() {
 	}
 	d.Card.Unplug()
 	d.Port.Close()
+}
+
+// Poll serves the doorbells that clients have rung. It reports whether there were
+// any, or other work, so that more is likely to follow.
+func (d *Device) Poll() (busy bool) {
+	d.Port.Enter()
+	defer d.Port.Leave()
+	for f := range d.files {
+		busy = f.context != nil && f.context.Poll() || busy
+	}
+	return d.Port.Tend() || busy
 }
 
 // SetLink takes the port up or down.

@@ -12,6 +12,7 @@ import (
 type File struct {
 	Device *Device
 	Pages  DevicePages
+	Label  string // names the client in a trace
 
 	context    Context
 	async      EventFile
@@ -76,6 +77,7 @@ func (f *File) Mmap(offset int64, size int, writable bool) (*dma.Mapping, error)
 
 // raise posts an asynchronous event. The kernel's codes start one below ours.
 func (f *File) raise(element uint64, e verbs.EventType) {
+	f.Tracef("EVENT %v", e)
 	if f.async != nil {
 		f.async.Post(dma.BytesOf(&abi.AsyncEventDesc{Element: element, EventType: uint32(e - 1)}))
 	}

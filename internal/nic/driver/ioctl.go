@@ -2,6 +2,7 @@ package driver
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"syscall"
 
@@ -58,12 +59,15 @@ var (
 func (f *File) Ioctl(client Client, addr uint64) error {
 	f.Device.Port.Enter()
 	defer f.Device.Port.Leave()
-	c := &Call{File: f, client: client, attrsAddr: addr + uint64(headerLen)}
+	c := &Call{File: f, client: client, name: "malformed ioctl", attrsAddr: addr + uint64(headerLen)}
 	err := c.run(addr)
 	if err != nil {
 		for i := len(c.undo) - 1; i >= 0; i-- {
 			c.undo[i]()
 		}
+	}
+	if f.Tracing() {
+		c.trace(err)
 	}
 	return err
 }
@@ -89,8 +93,10 @@ func (c *Call) run(addr uint64) error {
 		m = c.File.context.Method(hdr.ObjectID, hdr.MethodID)
 	}
 	if m == nil {
+		c.name = fmt.Sprintf("object %#x method %#x", hdr.ObjectID, hdr.MethodID)
 		return syscall.EPROTONOSUPPORT
 	}
+	c.name = m.Name
 	raw := make([]byte, int(hdr.NumAttrs)*attrLen)
 	if len(raw) > 0 {
 		if err := c.client.Read(c.attrsAddr, raw); err != nil {

@@ -35,9 +35,11 @@ func deallocPD(c *Call, req *abi.DeallocPD, _ *none) error {
 }
 
 type mr struct {
-	pd   *PD
-	port *engine.Port
-	key  engine.Key
+	pd       *PD
+	port     *engine.Port
+	key      engine.Key
+	start    uint64 // in the client, or in the dma-buf
+	isDMABuf bool
 }
 
 func (*mr) kind() kind { return kindMR }
@@ -71,45 +73,49 @@ func checkAccess(flags uint32) (writable bool, err error) {
 	return flags&(abi.IB_UVERBS_ACCESS_LOCAL_WRITE|abi.IB_UVERBS_ACCESS_MW_BIND) != 0, nil
 }
 
-// registration is what the two ways to make an MR share.
+// registration is what the ways to make an MR share.
 type registration struct {
-	pd, access       uint32
+	pd               *PD
+	access           verbs.Access
 	start, iova, len uint64
 	pin              func(start, n uint64, writable bool) (mem.Region, error)
 }
 
-func (c *Call) register(r registration) (handle, key uint32, err error) {
+func (c *Call) register(r registration) (handle uint32, m *mr, err error) {
 	if (r.start^r.iova)%uint64(dma.PageSize) != 0 {
-		return 0, 0, syscall.EINVAL
+		return 0, nil, syscall.EINVAL
 	}
-	writable, err := checkAccess(r.access)
+	writable, err := checkAccess(uint32(r.access))
 	if err != nil {
-		return 0, 0, err
-	}
-	pd, err := lookup[*PD](c.File, r.pd)
-	if err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
 	if err := c.roomFor(kindMR); err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
 	memory, err := r.pin(r.start, r.len, writable)
 	if err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
-	m := &mr{pd: pd, port: c.File.Device.Port}
-	m.key = engine.Key{PD: pd.Num, Access: verbs.Access(r.access), IOVA: r.iova, Len: r.len, Memory: memory}
+	m = &mr{pd: r.pd, port: c.File.Device.Port, start: r.start}
+	m.key = engine.Key{PD: r.pd.Num, Access: r.access, IOVA: r.iova, Len: r.len, Memory: memory}
 	m.port.AddKey(&m.key)
-	pd.users++
-	return c.add(m), m.key.Num(), nil
+	r.pd.users++
+	return c.add(m), m, nil
 }
 
-func regMR(c *Call, req *abi.RegMR, resp *abi.RegMRResp) (err error) {
-	resp.MRHandle, resp.LKey, err = c.register(registration{
-		pd: req.PDHandle, access: req.AccessFlags, start: req.Start, iova: req.HCAVA, len: req.Length, pin: c.Pin,
+func regMR(c *Call, req *abi.RegMR, resp *abi.RegMRResp) error {
+	pd, err := lookup[*PD](c.File, req.PDHandle)
+	if err != nil {
+		return err
+	}
+	handle, m, err := c.register(registration{
+		pd: pd, access: verbs.Access(req.AccessFlags), start: req.Start, iova: req.HCAVA, len: req.Length, pin: c.Pin,
 	})
-	resp.RKey = resp.LKey
-	return err
+	if err != nil {
+		return err
+	}
+	resp.MRHandle, resp.LKey, resp.RKey = handle, m.key.Num(), m.key.Num()
+	return nil
 }
 
 func deregMR(c *Call, req *abi.DeregMR, _ *none) error {
@@ -139,9 +145,13 @@ func regDMABuf(c *Call) error {
 	if access&^uint64(allowed) != 0 {
 		return syscall.EINVAL
 	}
-	handle, key, err := c.register(registration{
-		pd:     c.handle(abi.UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE),
-		access: uint32(access),
+	pd, err := lookup[*PD](c.File, c.handle(abi.UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE))
+	if err != nil {
+		return err
+	}
+	handle, m, err := c.register(registration{
+		pd:     pd,
+		access: verbs.Access(access),
 		start:  c.Number(abi.UVERBS_ATTR_REG_DMABUF_MR_OFFSET),
 		iova:   c.Number(abi.UVERBS_ATTR_REG_DMABUF_MR_IOVA),
 		len:    c.Number(abi.UVERBS_ATTR_REG_DMABUF_MR_LENGTH),
@@ -152,6 +162,8 @@ func regDMABuf(c *Call) error {
 	if err != nil {
 		return err
 	}
+	m.isDMABuf = true
+	key := m.key.Num()
 	for _, id := range []uint16{abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY} {
 		if err := c.Output(id, dma.BytesOf(&key)); err != nil {
 			return err

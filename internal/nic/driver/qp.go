@@ -87,8 +87,11 @@ func (c *Call) newQP(req *abi.ExCreateQP, resp *abi.CreateQPResp) error {
 	if err != nil {
 		return err
 	}
-	qp.Config.Queues = qp.rings
+	if qp.Config.Queues = qp.rings; f.Tracing() {
+		qp.Config.Queues = tracedQueues{qp.rings, qp}
+	}
 	qp.Engine = f.Device.Port.NewQP(qp.Config)
+	qp.rings.Start()
 	qp.SendCQ.qps[qp], qp.RecvCQ.qps[qp] = struct{}{}, struct{}{}
 	qp.pd.users++
 	if qp.SRQ != nil {

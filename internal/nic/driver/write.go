@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"fmt"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
@@ -39,6 +40,7 @@ func define[Req, Resp any](name string, run func(*Call, *Req, *Resp) error) comm
 		}
 		req := dma.Decode[Req](in)
 		var resp Resp
+		c.request, c.response = &req, &resp
 		if err := run(c, &req, &resp); err != nil || dma.SizeOf[Resp]() == 0 {
 			return err
 		}
@@ -66,6 +68,9 @@ var commands = map[uint64]command{
 	abi.IB_USER_VERBS_CMD_DEALLOC_PD:          define("DEALLOC_PD", deallocPD),
 	abi.IB_USER_VERBS_CMD_REG_MR:              define("REG_MR", regMR),
 	abi.IB_USER_VERBS_CMD_DEREG_MR:            define("DEREG_MR", deregMR),
+	abi.IB_USER_VERBS_CMD_REREG_MR:            define("REREG_MR", reregMR),
+	abi.IB_USER_VERBS_CMD_ALLOC_MW:            define("ALLOC_MW", allocMW),
+	abi.IB_USER_VERBS_CMD_DEALLOC_MW:          define("DEALLOC_MW", deallocMW),
 	abi.IB_USER_VERBS_CMD_CREATE_AH:           define("CREATE_AH", createAH),
 	abi.IB_USER_VERBS_CMD_DESTROY_AH:          define("DESTROY_AH", destroyAH),
 	abi.IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: define("CREATE_COMP_CHANNEL", createCompChannel),
@@ -95,6 +100,9 @@ var commands = map[uint64]command{
 func invokeWrite(c *Call) error {
 	code := c.Number(abi.UVERBS_ATTR_WRITE_CMD)
 	cmd, ok := commands[code]
+	if c.name = cmd.name; !ok {
+		c.name = fmt.Sprintf("command %#x", code)
+	}
 	switch {
 	case code&^(extended|abi.IB_USER_VERBS_CMD_COMMAND_MASK) != 0:
 		return syscall.EINVAL

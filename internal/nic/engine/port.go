@@ -43,6 +43,7 @@ type Port struct {
 	draining   bool        // a goroutine is at the work that callers left
 	attention  atomic.Bool // an empty poll has something to do
 	emptyPolls atomic.Uint32
+	tended     uint64 // packets, at the last Tend
 
 	timers
 	link

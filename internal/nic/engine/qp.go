@@ -183,6 +183,3 @@ func (q *QP) stamp() time.Duration {
 	}
 	return q.port.Now()
 }
-
-// Queues returns the rings that the QP was made with.
-func (q *QP) Queues() Queues { return q.queues }

@@ -77,9 +77,7 @@ func (p *Port) drain() {
 // is outside Enter.
 func (p *Port) Progress() {
 	if p.attention.Load() && p.fabric.mu.TryLock() {
-		p.expire()
-		p.sweep(sweepPerPoll)
-		p.touch()
+		p.Tend()
 		p.Leave()
 	}
 	// What the poller waits for may need a timer or a goroutine of another NIC,
@@ -88,6 +86,20 @@ func (p *Port) Progress() {
 	if p.emptyPolls.Add(1)%yieldEvery == 0 {
 		runtime.Gosched()
 	}
+}
+
+// Tend sees to what no doorbell announces: timers, and receives on failed QPs. It
+// reports whether the port has moved a packet since the last call, or has work.
+func (p *Port) Tend() bool {
+	if p.attention.Load() {
+		p.expire()
+		p.sweep(sweepPerPoll)
+		p.touch()
+	}
+	moved := p.counters.PacketsSent + p.counters.PacketsReceived
+	busy := moved != p.tended || p.hasWork()
+	p.tended = moved
+	return busy
 }
 
 // Step does one piece of work, and reports whether there was any.

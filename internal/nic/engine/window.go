@@ -31,7 +31,7 @@ func (p *Port) NewWindow(pd uint32, perQP bool) *Key {
 // HasWindows reports whether any window is bound to the region.
 func (k *Key) HasWindows() bool { return k.windows > 0 }
 
-// Binding is a request to bind a window.
+// Binding is a request to bind or invalidate a window.
 type Binding struct {
 	Window uint32 // its present key
 	Tag    uint8  // the low byte of its new key
@@ -43,7 +43,7 @@ type Binding struct {
 // Bind carries out a Binding from this QP's send queue.
 func (q *QP) Bind(b Binding) verbs.Status {
 	w := q.port.keys[b.Window>>8]
-	if w == nil || !w.isWindow || w.PD != q.cfg.PD || q.service == verbs.UD || w.perQP && w.parent != nil {
+	if w == nil || !w.isWindow || w.PD != q.cfg.PD || q.service == verbs.UD || w.perQP && w.parent != nil && b.Region.Len > 0 {
 		return verbs.StatusBind
 	}
 	var parent *Key
@@ -67,19 +67,9 @@ func (q *QP) Bind(b Binding) verbs.Status {
 	return verbs.StatusSuccess
 }
 
-// InvalidateKey unbinds a window from this QP's send queue.
-func (q *QP) InvalidateKey(num uint32) verbs.Status {
-	w := q.port.keys[num>>8]
-	if w == nil || !w.isWindow || w.PD != q.cfg.PD {
-		return verbs.StatusBind
-	}
-	w.unbind()
-	return verbs.StatusSuccess
-}
-
 func (q *QP) invalidateForPeer(num uint32) bool {
 	w := q.port.keys[num>>8]
-	if w == nil || w.num != num || !w.perQP || w.qp != q {
+	if w == nil || w.num != num || !w.perQP || w.parent == nil {
 		return false
 	}
 	w.unbind()
@@ -95,7 +85,7 @@ func (k *Key) unbind() {
 
 // through returns the memory at off in a window, if q may use it.
 func (k *Key) through(q *QP, off uint64) (*mem.Region, uint64) {
-	if k.parent == nil || k.perQP && k.qp != q || q.port.keys[k.parent.num>>8] != k.parent {
+	if k.parent == nil || k.perQP && k.qp != q {
 		return nil, 0
 	}
 	return &k.parent.Memory, k.offset + off
