@@ -3,6 +3,7 @@ package adverb
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/adverb-rdma/adverb/verbs"
@@ -32,8 +33,9 @@ type ConnectOptions struct {
 	FlowLabel                  uint32
 }
 
-// Endpoint returns what a peer needs to reach this QP. It stays the same across
-// Reset, unless the port's address or MTU changes.
+// Endpoint returns what a peer needs to reach this QP. The first call after a Reset
+// picks a new PSN, so that a late packet of the old connection is not taken for a
+// message of the new: give the peer the endpoint that was returned last.
 func (qp *QP) Endpoint() verbs.Endpoint {
 	// If the port cannot be asked, the last answer stands, and Connect says why.
 	_ = qp.h.do("find the endpoint", func() error {
@@ -41,12 +43,15 @@ func (qp *QP) Endpoint() verbs.Endpoint {
 		if view.connected {
 			return nil
 		}
+		if view.psnSpent {
+			view.psn, view.psnSpent = newPSN(), false
+		}
 		err := qp.relocate(&view)
 		qp.view.Store(&view)
 		return err
 	})
 	v := qp.view.Load()
-	e := verbs.Endpoint{Type: qp.config.Type, GID: v.from.GID, LID: v.port.LID, QPN: qp.num, PSN: qp.psn, MTU: v.port.MTU}
+	e := verbs.Endpoint{Type: qp.config.Type, GID: v.from.GID, LID: v.port.LID, QPN: qp.num, PSN: v.psn, MTU: v.port.MTU}
 	switch e.Type {
 	case verbs.RC:
 		e.MaxPeerReads = qp.h.dev.info.Limits.MaxPeerReads
@@ -55,6 +60,8 @@ func (qp *QP) Endpoint() verbs.Endpoint {
 	}
 	return e
 }
+
+func newPSN() uint32 { return rand.Uint32() & max24 }
 
 // Connect takes an RC or UC QP from RESET or INIT to RTS, towards peer. The peer
 // does the same with this QP's Endpoint. No packet is exchanged, so have both ends
@@ -106,7 +113,7 @@ func (qp *QP) connection(v *qpView, peer *verbs.Endpoint, o *ConnectOptions) (ve
 	peerMTU := cmp.Or(peer.MTU, v.port.MTU)
 	attr := verbs.QPAttr{
 		Path: verbs.AHAttr{GID: peer.GID, LID: peer.LID, SL: o.SL, TrafficClass: o.TrafficClass, HopLimit: o.HopLimit, FlowLabel: o.FlowLabel},
-		MTU:  cmp.Or(o.MTU, min(v.port.MTU, peerMTU)), DestQPN: peer.QPN, SendPSN: qp.psn, RecvPSN: peer.PSN,
+		MTU:  cmp.Or(o.MTU, min(v.port.MTU, peerMTU)), DestQPN: peer.QPN, SendPSN: v.psn, RecvPSN: peer.PSN,
 		Timeout: o.Timeout, Retries: o.Retries, RNRDelay: o.RNRDelay, RNRRetries: o.RNRRetries,
 		MaxReads: cmp.Or(o.MaxReads, min(limits.MaxReads, peer.MaxPeerReads)), MaxPeerReads: limits.MaxPeerReads,
 	}
@@ -129,7 +136,7 @@ func (qp *QP) bringUp() error {
 	if qp.config.Type == verbs.UD {
 		goal = verbs.StateRTS
 	}
-	return qp.climb(verbs.QPAttr{Port: v.port.Port, PKeyIndex: qp.config.PKeyIndex, Access: qp.config.Access, QKey: v.qkey, SendPSN: qp.psn}, goal)
+	return qp.climb(verbs.QPAttr{Port: v.port.Port, PKeyIndex: qp.config.PKeyIndex, Access: qp.config.Access, QKey: v.qkey, SendPSN: v.psn}, goal)
 }
 
 // climb moves the QP up, a state at a time, with what each step requires of attr.

@@ -125,7 +125,7 @@ func (qp *QP) plan(v *qpView, a *verbs.QPAttr, mask verbs.QPAttrMask) (path *uve
 		if path, err = d.findPath(a.Path); err != nil {
 			return nil, err
 		}
-		v.connected, v.peer, v.from = true, a.Path, path.From
+		v.connected, v.psnSpent, v.peer, v.from = true, true, a.Path, path.From
 	}
 	return path, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/adverb-rdma/adverb/internal/provider"
@@ -43,7 +42,6 @@ type QP struct {
 	send, recv workQueue
 
 	num    uint32
-	psn    uint32
 	config QPConfig
 	view   atomic.Pointer[qpView] // replaced under h.ctl
 	h      handle
@@ -55,6 +53,9 @@ type qpView struct {
 	from  verbs.GIDEntry
 	port  uverbs.Port
 	qkey  uint32
+
+	psn      uint32 // the first to send
+	psnSpent bool   // on a connection
 
 	connected bool
 	peer      verbs.AHAttr
@@ -78,7 +79,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if config.SendCQ == nil || config.RecvCQ == nil {
 		return nil, d.wrap(op, invalid("SendCQ and RecvCQ must both be set, if only to the same CQ"))
 	}
-	qp := &QP{config: config, psn: rand.Uint32() & max24}
+	qp := &QP{config: config}
 	qp.send.init(qp, config.SendCQ, provider.Send)
 	qp.recv.init(qp, config.RecvCQ, provider.Recv)
 	qp.h.kind, qp.h.owner, qp.h.gates = "QP", qp, []*guard{&qp.send.guard, &qp.recv.guard}
@@ -107,7 +108,7 @@ func (qp *QP) build(pd *PD) error {
 	if err := c.complete(d); err != nil {
 		return err
 	}
-	view := qpView{qkey: c.QKey}
+	view := qpView{qkey: c.QKey, psn: newPSN()}
 	if err := view.locate(d, c.Source); err != nil {
 		return err
 	}
