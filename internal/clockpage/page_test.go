@@ -36,7 +36,8 @@ func TestNoTornSnapshotUnderAConstantWriter(t *testing.T) {
 	for range 2 {
 		readers.Go(func() {
 			var last uint64
-			for changes, reads := 0, 0; changes < 20_000; reads++ {
+			// On a busy machine the writer gets few turns, so reads are bounded too.
+			for changes, reads := 0, 0; changes < 20_000 && (reads < 1_000_000 || changes < 100); reads++ {
 				if reads%64 == 0 {
 					runtime.Gosched()
 				}

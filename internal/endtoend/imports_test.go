@@ -1,0 +1,98 @@
+package endtoend
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
+)
+
+const module = "github.com/adverb-rdma/adverb"
+
+// dependencies returns, for each package of the module, all that it needs from
+// outside the standard library. The module's own are named from its root.
+func dependencies(t *testing.T, goos string) map[string][]string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), testenv.Program(t, "go", "golang-go"), "list", "-deps",
+		"-f", `{{if not .Standard}}{{.ImportPath}} {{if .CgoFiles}}C {{end}}{{join .Deps " "}}{{end}}`, module+"/...")
+	cmd.Env, cmd.Stderr = append(os.Environ(), "GOOS="+goos, "CGO_ENABLED=1"), t.Output()
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	graph := map[string][]string{}
+	for line := range strings.Lines(string(out)) {
+		if !strings.HasPrefix(line, module) {
+			continue
+		}
+		var names []string
+		for path := range strings.FieldsSeq(line) {
+			first, _, _ := strings.Cut(path, "/")
+			if own, ok := strings.CutPrefix(path, module); ok {
+				names = append(names, cmp.Or(strings.TrimPrefix(own, "/"), "adverb"))
+			} else if strings.Contains(first, ".") || path == "testing" || path == "C" {
+				names = append(names, path)
+			}
+		}
+		graph[names[0]] = names[1:]
+	}
+	return graph
+}
+
+func within(path string, trees []string) bool {
+	return slices.ContainsFunc(trees, func(tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") })
+}
+
+func TestImportsRunDownward(t *testing.T) {
+	var (
+		vocabulary = []string{"verbs", "internal/route"}
+		shared     = append([]string{"internal/abi", "internal/dma", "internal/clockpage", "internal/uverbs", "golang.org/x/sys"}, vocabulary...)
+		library    = append([]string{"adverb", "internal/provider"}, shared...)
+		device     = append([]string{"internal/nic", "golang.org/x/net", "github.com/gopacket"}, shared...)
+	)
+	// Each tree may need itself and what is listed, and so neither cgo nor testing.
+	rules := map[string][]string{
+		"verbs":              vocabulary,
+		"internal/abi":       nil,
+		"internal/dma":       shared,
+		"internal/clockpage": shared,
+		"internal/uverbs":    shared,
+		"internal/provider":  shared,
+		"internal/nic":       device,
+		"softnic":            device,
+		"adverb":             library,
+		"internal/verbstest": library,
+	}
+	for _, goos := range []string{"linux", "darwin", "windows"} {
+		graph := dependencies(t, goos)
+		for tree, allowed := range rules {
+			found := false
+			for pkg, deps := range graph {
+				if !within(pkg, []string{tree}) {
+					continue
+				}
+				found = true
+				for _, dep := range deps {
+					if !within(dep, append([]string{tree}, allowed...)) {
+						t.Errorf("%s: %s needs %s", goos, pkg, dep)
+					}
+				}
+			}
+			if !found {
+				t.Errorf("%s: there is no package in %s", goos, tree)
+			}
+		}
+		for pkg, deps := range graph {
+			for _, dep := range deps {
+				commandOnly := within(dep, []string{"github.com/spf13", "github.com/HdrHistogram", "github.com/prometheus"})
+				if dep == "C" || commandOnly && !within(pkg, []string{"cmd"}) {
+					t.Errorf("%s: %s needs %s", goos, pkg, dep)
+				}
+			}
+		}
+	}
+}
