@@ -83,10 +83,11 @@ var errBriefly = errors.New("the clock page is briefly busy")
 
 // A converter turns a CQ's raw stamps into wall time. The CQ's guard covers it.
 type converter struct {
-	page     *clockpage.Page // nil unless stamps are cycles that must be converted
-	seq      uint64          // of clock, or noSnapshot
-	clock    verbs.Clock
-	realTime bool // stamps are seconds and nanoseconds that must be joined
+	page  *clockpage.Page // nil unless stamps are cycles that must be converted
+	seq   uint64          // of clock, or noSnapshot
+	clock verbs.Clock
+	near  uint64 // cycles after the snapshot for which 64-bit arithmetic is exact
+	wall  bool   // the CQ has WallClock, so convert must be called
 
 	busySeq   uint32
 	busySince time.Time // when the page was first seen stuck at busySeq
@@ -104,38 +105,55 @@ func (c *converter) refresh() bool {
 	}
 	clock, seq, ok := readClock(c.page)
 	if ok {
-		c.clock, c.seq = clock, uint64(seq)
+		c.clock, c.seq, c.near = clock, uint64(seq), min((math.MaxUint64-clock.Frac)/uint64(clock.Mult), clock.Mask/2)
 	}
 	return ok
 }
 
-// busy returns the error for a completion that waits for the page.
-func (c *converter) busy() error {
+// busy returns the error, if any, for a completion that waits for the page.
+func (c *converter) busy(mode pollMode) error {
 	if seq := c.page.Seq(); seq != c.busySeq || c.busySince.IsZero() {
 		c.busySeq, c.busySince = seq, time.Now()
 	}
-	if time.Since(c.busySince) < busyLimit {
+	switch {
+	case mode == forStart, mode == forNext, time.Since(c.busySince) >= busyLimit:
+		return verbs.ErrClockBusy
+	case mode == forWait:
 		return errBriefly
 	}
-	return verbs.ErrClockBusy
+	return nil
 }
 
-// convert adds the wall time to each completion that has a stamp.
+// convert adds the wall time to each completion that has a stamp. Its loop makes no
+// call, and knows only stamps that follow the snapshot closely, as most do.
 func (c *converter) convert(wcs []verbs.WC) {
-	switch {
-	case c.seq != noSnapshot:
-		for i := range wcs {
-			if wc := &wcs[i]; wc.Flags&verbs.WCTicks != 0 {
-				wc.Stamp.UnixNano = c.clock.UnixNano(wc.Stamp.Ticks)
-				wc.Flags |= verbs.WCTime
-			}
+	if c.page == nil {
+		c.convertAny(wcs)
+		return
+	}
+	for i := range wcs {
+		wc := &wcs[i]
+		ahead := (wc.Stamp.Ticks - c.clock.Cycles) & c.clock.Mask
+		if ahead >= c.near || wc.Flags&verbs.WCTicks == 0 {
+			c.convertAny(wcs[i:])
+			return
 		}
-	case c.realTime:
-		for i := range wcs {
-			if wc := &wcs[i]; wc.Flags&verbs.WCTicks != 0 {
-				wc.Stamp.UnixNano = int64(wc.Stamp.Ticks>>32)*1e9 + int64(uint32(wc.Stamp.Ticks))
-				wc.Flags |= verbs.WCTime
-			}
+		wc.Stamp.UnixNano = int64(c.clock.Nsec + (ahead*uint64(c.clock.Mult)+c.clock.Frac)>>(c.clock.Shift&63))
+		wc.Flags |= verbs.WCTime
+	}
+}
+
+func (c *converter) convertAny(wcs []verbs.WC) {
+	for i := range wcs {
+		wc := &wcs[i]
+		switch ticks := wc.Stamp.Ticks; {
+		case wc.Flags&verbs.WCRealTime != 0:
+			wc.Stamp.UnixNano = int64(ticks>>32)*1e9 + int64(uint32(ticks))
+		case wc.Flags&verbs.WCTicks != 0 && c.seq != noSnapshot:
+			wc.Stamp.UnixNano = c.clock.UnixNano(ticks)
+		default:
+			continue
 		}
+		wc.Flags |= verbs.WCTime
 	}
 }

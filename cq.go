@@ -86,7 +86,7 @@ type CQ struct {
 func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 	cq := &CQ{config: config, stall: newStaller(config.Stall), qps: make(map[uint32]*QP), wakeup: make(chan struct{}, 1)}
 	cq.h.kind, cq.h.owner = "CQ", cq
-	cq.single, cq.seq = config.SingleThreaded, noSnapshot
+	cq.single, cq.wall, cq.seq = config.SingleThreaded, config.Timestamps == WallClock, noSnapshot
 	if err := d.create("create CQ", &cq.h, nil, func() (string, error) { return "CQ", cq.build(d) }); err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (cq *CQ) build(d *Device) error {
 	case c.Timestamps == RawTicks:
 		spec.Stamps, err = provider.FreeRunning, d.need(verbs.FeatureRawTicks)
 	case c.Timestamps == WallClock && d.info.Features.Has(verbs.FeatureRealTime):
-		spec.Stamps, cq.realTime = provider.RealTime, true
+		spec.Stamps = provider.RealTime
 	case c.Timestamps == WallClock:
 		spec.Stamps, cq.page, err = provider.FreeRunning, d.prov.ClockPage(), d.need(verbs.FeatureWallClock)
 	}
@@ -154,6 +154,8 @@ func (cq *CQ) resize(depth int) error {
 	switch {
 	case errors.Is(err, verbs.ErrOverrun):
 		cq.alert(isOverrun)
+	case errors.Is(err, errors.ErrUnsupported):
+		return fmt.Errorf("%w (the card's firmware cannot resize a CQ; give it the depth in NewCQ)", err)
 	case errors.Is(err, syscall.EINVAL) && depth < cq.ring.Depth():
 		return fmt.Errorf("%w (more completions may have arrived meanwhile than it would hold; poll, and try again)", err)
 	}

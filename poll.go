@@ -16,21 +16,39 @@ import (
 // loss of the device, Poll first gives the completions that the NIC wrote, then a
 // flushed one for every other request, and then verbs.ErrOverrun or
 // verbs.ErrDeviceGone.
-func (cq *CQ) Poll(wcs []verbs.WC) (n int, err error) {
-	if n, err = cq.poll(wcs); err == errBriefly { //nolint:errorlint // never wrapped, and this is the fast path
-		return 0, nil
-	}
-	return n, err
-}
+func (cq *CQ) Poll(wcs []verbs.WC) (int, error) { return cq.poll(wcs, forPoll) }
 
-func (cq *CQ) poll(wcs []verbs.WC) (int, error) {
-	if cq.stall == nil {
-		return cq.take(wcs, false)
+// A pollMode is the caller of a poll. They differ in how they take a busy clock page,
+// and in how they stall.
+type pollMode uint8
+
+const (
+	forPoll pollMode = iota
+	forWait          // is told of a page that is briefly busy
+	forStart
+	forNext
+)
+
+// poll is every way of polling, when nothing is amiss and there is a completion.
+func (cq *CQ) poll(wcs []verbs.WC, mode pollMode) (int, error) {
+	if cq.stall != nil {
+		return cq.pollStalling(wcs, mode)
 	}
-	cq.stall.before()
-	n, err := cq.take(wcs, false)
-	cq.stall.after(n > 0, n < len(wcs))
-	return n, err
+	cq.lock()
+	if cq.flags.Load() != 0 || cq.stale() {
+		cq.unlock()
+		return cq.pollFully(wcs, mode)
+	}
+	n := cq.pollRing(wcs)
+	if n != 0 && cq.wall {
+		cq.convert(wcs[:n])
+	}
+	cq.unlock()
+	if n == 0 && cq.progress != nil {
+		cq.progress()
+		return cq.take(wcs, mode)
+	}
+	return n, nil
 }
 
 // StartPoll begins a batch and returns its first completion (ibv_start_poll). It
@@ -42,15 +60,8 @@ func (cq *CQ) poll(wcs []verbs.WC) (int, error) {
 // may be called inside one, and a batch that is abandoned loses nothing. Poll is
 // faster.
 func (cq *CQ) StartPoll() (wc verbs.WC, err error) {
-	if cq.stall != nil {
-		cq.stall.before()
-	}
-	n, err := cq.take(unsafe.Slice(&wc, 1), false)
-	if n == 0 {
-		if cq.stall != nil {
-			cq.stall.after(false, true)
-		}
-		return verbs.WC{}, noCompletion(err)
+	if n, err := cq.poll(unsafe.Slice(&wc, 1), forStart); n == 0 {
+		return verbs.WC{}, orEmpty(err)
 	}
 	return wc, nil
 }
@@ -58,12 +69,8 @@ func (cq *CQ) StartPoll() (wc verbs.WC, err error) {
 // NextPoll returns the batch's next completion (ibv_next_poll), or verbs.ErrEmpty.
 // If the clock page has become busy, it converts with the last snapshot.
 func (cq *CQ) NextPoll() (wc verbs.WC, err error) {
-	n, err := cq.take(unsafe.Slice(&wc, 1), true)
-	if n == 0 {
-		if cq.stall != nil {
-			cq.stall.ranDry.Store(true)
-		}
-		return verbs.WC{}, noCompletion(err)
+	if n, err := cq.poll(unsafe.Slice(&wc, 1), forNext); n == 0 {
+		return verbs.WC{}, orEmpty(err)
 	}
 	return wc, nil
 }
@@ -76,35 +83,46 @@ func (cq *CQ) EndPoll() {
 	}
 }
 
-func noCompletion(err error) error {
-	switch err { //nolint:errorlint // never wrapped
-	case nil:
+func orEmpty(err error) error {
+	if err == nil {
 		return verbs.ErrEmpty
-	case errBriefly:
-		return verbs.ErrClockBusy
 	}
 	return err
 }
 
-// take delivers completions. With inBatch, an old snapshot of the clock will do.
-func (cq *CQ) take(wcs []verbs.WC, inBatch bool) (n int, err error) {
-	for progress := cq.progress; ; progress = nil {
-		cq.lock()
-		if cq.flags.Load() != 0 || cq.stale() {
-			n, err = cq.takeSlowly(wcs, inBatch)
-		} else if n = cq.pollRing(wcs); n != 0 {
-			cq.convert(wcs[:n])
-		}
-		cq.unlock()
-		if n != 0 || err != nil || progress == nil {
-			return n, err
-		}
-		progress()
+func (cq *CQ) pollStalling(wcs []verbs.WC, mode pollMode) (int, error) {
+	if mode != forNext {
+		cq.stall.before()
 	}
+	n, err := cq.pollFully(wcs, mode)
+	switch {
+	case mode == forNext:
+		if n == 0 {
+			cq.stall.ranDry.Store(true)
+		}
+	case mode != forStart || n == 0: // otherwise it is for EndPoll to judge
+		cq.stall.after(n > 0, n < len(wcs))
+	}
+	return n, err
 }
 
-// takeSlowly is take, under the lock, for all but the common case.
-func (cq *CQ) takeSlowly(wcs []verbs.WC, inBatch bool) (int, error) {
+func (cq *CQ) pollFully(wcs []verbs.WC, mode pollMode) (int, error) {
+	n, err := cq.take(wcs, mode)
+	if n != 0 || err != nil || cq.progress == nil {
+		return n, err
+	}
+	cq.progress()
+	return cq.take(wcs, mode)
+}
+
+func (cq *CQ) take(wcs []verbs.WC, mode pollMode) (int, error) {
+	cq.lock()
+	defer cq.unlock()
+	return cq.deliver(wcs, mode)
+}
+
+// deliver fills wcs from the backlog, and then from the ring.
+func (cq *CQ) deliver(wcs []verbs.WC, mode pollMode) (int, error) {
 	flags := cq.flags.Load()
 	if flags&anyClosed != 0 {
 		return 0, os.ErrClosed
@@ -118,20 +136,22 @@ func (cq *CQ) takeSlowly(wcs []verbs.WC, inBatch bool) (int, error) {
 
 	// Read the clock before anything is consumed. The page of a lost device will
 	// never be ready again.
-	if !cq.refresh() && flags&isGone == 0 && (!inBatch || cq.seq == noSnapshot) {
+	if !cq.refresh() && flags&isGone == 0 && (mode != forNext || cq.seq == noSnapshot) {
 		if len(cq.backlog) == 0 && !cq.ring.Ready() {
 			return 0, nil
 		}
-		return 0, cq.busy()
+		return 0, cq.busy(mode)
 	}
 
 	n := copy(wcs, cq.backlog)
-	if cq.backlog = cq.backlog[n:]; len(cq.backlog) == 0 {
+	if cq.backlog = cq.backlog[n:]; n != 0 && len(cq.backlog) == 0 {
 		cq.setBacklog(nil)
-		if !cq.dead {
-			n += cq.pollRing(wcs[n:])
-		}
 	}
-	cq.convert(wcs[:n])
+	if len(cq.backlog) == 0 && !cq.dead {
+		n += cq.pollRing(wcs[n:])
+	}
+	if cq.wall {
+		cq.convert(wcs[:n])
+	}
 	return n, nil
 }

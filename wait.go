@@ -49,7 +49,7 @@ func (cq *CQ) wait(ctx context.Context, wcs []verbs.WC) (int, error) {
 		if err := cq.arm(); err != nil {
 			return 0, err
 		}
-		n, err := cq.poll(wcs)
+		n, err := cq.poll(wcs, forWait)
 		switch {
 		case errors.Is(err, errBriefly):
 			// A completion is there, so no event will come for it.

@@ -31,6 +31,10 @@ type Limits struct {
 
 // Features is the optional things that a device can do. Asking for another
 // gives errors.ErrUnsupported.
+//
+// Linux does not say which mlx5 firmware cannot resize a CQ, or stamps only real
+// time. Such a card lists FeatureResize or FeatureRawTicks, and gives that error
+// from Resize or NewQP.
 type Features uint32
 
 // The features.

@@ -7,3 +7,6 @@ func ToDevice()
 // FromDevice orders earlier loads of what a device wrote before later loads and
 // stores.
 func FromDevice()
+
+// ReordersLoads says whether FromDevice does anything, and so is worth batching.
+const ReordersLoads = true

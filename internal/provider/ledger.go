@@ -19,6 +19,7 @@ type Request struct {
 type Ledger struct {
 	// Requests holds request n at n modulo its length, which is a power of two.
 	Requests []Request
+	mask     uint32
 	depth    uint32
 	head     uint32 // the next to post; the poster stores it
 	tail     uint32 // the oldest outstanding; the poller stores it
@@ -27,7 +28,7 @@ type Ledger struct {
 // NewLedger returns a ledger for up to depth requests, in slots slots. Every Op
 // starts as OpRecv, so a receive queue need only write IDs.
 func NewLedger(depth, slots int) Ledger {
-	l := Ledger{Requests: make([]Request, slots), depth: uint32(depth)}
+	l := Ledger{Requests: make([]Request, slots), mask: uint32(slots - 1), depth: uint32(depth)}
 	for i := range l.Requests {
 		l.Requests[i].Op = verbs.OpRecv
 	}
@@ -42,31 +43,48 @@ func (l *Ledger) Room() (head uint32, room int) {
 // Commit makes the requests before head outstanding. It must precede the doorbell.
 func (l *Ledger) Commit(head uint32) { dma.Publish(&l.head, head) }
 
-// Outstanding returns to the poller the oldest request's number, and the count.
-// What the poster wrote before Commit is visible afterwards.
-func (l *Ledger) Outstanding() (tail, count uint32) {
-	return l.tail, atomic.LoadUint32(&l.head) - l.tail
+// At returns request n.
+func (l *Ledger) At(n uint32) *Request { return &l.Requests[n&l.mask] }
+
+// The poller loads head before it reads a request, so that the race detector sees
+// the order that a card otherwise supplies.
+
+// RetireOne frees the room of one receive, and gives wc the ID of request n. It
+// reports false if none is outstanding.
+func (l *Ledger) RetireOne(n uint32, wc *verbs.WC) bool {
+	tail := l.tail
+	if atomic.LoadUint32(&l.head) == tail {
+		return false
+	}
+	wc.ID = l.Requests[n&l.mask].ID
+	dma.Publish(&l.tail, tail+1)
+	return true
 }
 
-// At returns request n.
-func (l *Ledger) At(n uint32) *Request { return &l.Requests[int(n)&(len(l.Requests)-1)] }
-
-// Retire frees the room of every request before tail.
-func (l *Ledger) Retire(tail uint32) { dma.Publish(&l.tail, tail) }
+// RetireThrough retires request *n and all before it, and gives wc its ID and Op.
+// It reports false if that request is not outstanding.
+func (l *Ledger) RetireThrough(n *uint32, wc *verbs.WC) bool {
+	if atomic.LoadUint32(&l.head)-l.tail <= *n-l.tail {
+		return false
+	}
+	r := &l.Requests[*n&l.mask]
+	wc.ID, wc.Op = r.ID, r.Op
+	dma.Publish(&l.tail, *n+1)
+	return true
+}
 
 // Flush retires all requests, and appends a flushed completion for each.
 func (l *Ledger) Flush(qpn uint32, to []verbs.WC) []verbs.WC {
-	tail, count := l.Outstanding()
-	for i := range count {
-		r := l.At(tail + i)
-		to = append(to, verbs.WC{ID: r.ID, Op: r.Op, QPN: qpn, Status: verbs.StatusFlushed})
+	head := atomic.LoadUint32(&l.head)
+	for n := l.tail; n != head; n++ {
+		to = append(to, verbs.WC{ID: l.At(n).ID, Op: l.At(n).Op, QPN: qpn, Status: verbs.StatusFlushed})
 	}
-	l.Retire(tail + count)
+	dma.Publish(&l.tail, head)
 	return to
 }
 
 // Rewind numbers the requests from 0 again. None may be outstanding.
 func (l *Ledger) Rewind() {
 	l.Commit(0)
-	l.Retire(0)
+	dma.Publish(&l.tail, 0)
 }

@@ -36,6 +36,15 @@ func (t *Table[T]) Get(qpn uint32) *T {
 	return t.slots[t.find(qpn)].qp
 }
 
+// Guess is Get with a single probe, so it is inlined. It may give nil for a QP that
+// is there.
+func (t *Table[T]) Guess(qpn uint32) *T {
+	if i := uint(t.home(qpn)); i < uint(len(t.slots)) && t.slots[i].qpn == qpn {
+		return t.slots[i].qp
+	}
+	return nil
+}
+
 // Put adds qp, or replaces the QP of that number.
 func (t *Table[T]) Put(qpn uint32, qp *T) {
 	if 2*(t.count+1) > len(t.slots) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -30,9 +31,7 @@ type CQ struct {
 	stampFlags verbs.WCFlags
 	stampMask  uint64 // all ones if completions carry a stamp
 
-	recent    *QP // the last one looked up, if recentNum is a QP's number
-	recentNum uint32
-	qps       provider.Table[QP]
+	qps provider.Table[QP]
 
 	dev      *Device
 	handle   uint32
@@ -42,21 +41,19 @@ type CQ struct {
 	fired    atomic.Uint32 // events read, which number the next arming
 }
 
-// noQP is no QP's number: those have 24 bits.
-const noQP = math.MaxUint32
-
 // cqRing is the memory of a CQ. It has a power of two of entries, and the card
 // uses all but one.
 type cqRing struct {
 	halves []abi.CQE64
-	wide   uint32 // 1 if an entry has 128 bytes, of which the second half counts
+	stride uint32 // 2 if an entry has 128 bytes, of which the second half counts
 	size   uint32
+	lapBit uint8 // size is 1<<lapBit
 	buf    *dma.Buffer
 }
 
 func newCQRing(space *dma.Space, depth, entrySize int) cqRing {
 	size := provider.CeilPow2(depth + 1)
-	r := cqRing{wide: uint32(entrySize / 128), size: uint32(size), buf: space.Alloc(size * entrySize)}
+	r := cqRing{stride: uint32(entrySize / 64), size: uint32(size), lapBit: uint8(bits.TrailingZeros(uint(size))), buf: space.Alloc(size * entrySize)}
 	r.halves = dma.ViewSlice[abi.CQE64](r.buf.Bytes)
 	// The kernel never initialises a ring, and an entry of zeros would look ready.
 	for i := range r.size {
@@ -65,10 +62,10 @@ func newCQRing(space *dma.Space, depth, entrySize int) cqRing {
 	return r
 }
 
-func (r *cqRing) entrySize() int { return 64 << r.wide }
+func (r *cqRing) entrySize() int { return 64 * int(r.stride) }
 
 func (r *cqRing) entry(index uint32) *abi.CQE64 {
-	return &r.halves[int(index<<(r.wide&1)|r.wide)&(len(r.halves)-1)]
+	return &r.halves[int((index+1)*r.stride-1)&(len(r.halves)-1)]
 }
 
 // NewCQ implements provider.Device.
@@ -106,7 +103,7 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 }
 
 func newCQ(ring cqRing, r record, stamps provider.Stamps) *CQ {
-	cq := &CQ{cqRing: ring, record: r, recentNum: noQP}
+	cq := &CQ{cqRing: ring, record: r}
 	if stamps != provider.NoStamps {
 		cq.stampFlags, cq.stampMask = verbs.WCTicks, math.MaxUint64
 	}
@@ -120,16 +117,10 @@ func newCQ(ring cqRing, r record, stamps provider.Stamps) *CQ {
 func (cq *CQ) Depth() int { return int(cq.size) - 1 }
 
 // Attach implements provider.CQ.
-func (cq *CQ) Attach(qp provider.QP) {
-	cq.qps.Put(qp.Num(), qp.(*QP))
-	cq.recent, cq.recentNum = nil, noQP
-}
+func (cq *CQ) Attach(qp provider.QP) { cq.qps.Put(qp.Num(), qp.(*QP)) }
 
 // Detach implements provider.CQ.
-func (cq *CQ) Detach(qp provider.QP) {
-	cq.qps.Delete(qp.Num())
-	cq.recent, cq.recentNum = nil, noQP
-}
+func (cq *CQ) Detach(qp provider.QP) { cq.qps.Delete(qp.Num()) }
 
 // Ready implements provider.CQ.
 func (cq *CQ) Ready() bool { return cq.countReady(1) != 0 }

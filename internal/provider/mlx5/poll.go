@@ -11,33 +11,84 @@ import (
 
 // Poll consumes up to len(wcs) completions and returns how many. It skips an
 // entry that belongs to no outstanding request.
+//
+// Its loop makes no call, and knows only sends that succeeded and plain receives.
+// At any other entry it hands the rest of the batch to pollAny.
 func (cq *CQ) Poll(wcs []verbs.WC) int {
-	n := 0
-	for {
-		ready := cq.countReady(len(wcs) - n)
-		if ready == 0 {
-			return n
+	ready := wcs
+	if dma.ReordersLoads {
+		if ready = wcs[:cq.countReady(len(wcs))]; len(ready) == 0 {
+			return 0
 		}
 		// The card writes the owner byte last: read it before the rest of a CQE.
 		dma.FromDevice()
+	}
+	for n := range ready {
+		e, wc := cq.entry(cq.next), &ready[n]
+		last := lastWord(e)
+		if !cq.isReady(last, cq.next) {
+			if n != 0 {
+				cq.publish()
+			}
+			return n
+		}
+		qpn := be32(e.SopDropQPN) & mask24
+		qp := cq.qps.Guess(qpn)
+		if qp == nil {
+			return cq.pollAny(wcs, n)
+		}
+		*wc = verbs.WC{}
+		wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, be64(e.Timestamp)&cq.stampMask
+		switch counter, kind := last>>16, uint8(last)>>4; {
+		case kind == abi.MLX5_CQE_RESP_SEND && qp.plainRecvCQ == cq:
+			if !qp.rq.ledger.RetireOne(counter, wc) {
+				return cq.pollAny(wcs, n)
+			}
+			wc.Op, wc.Len = verbs.OpRecv, be32(e.ByteCnt)
+		case kind == abi.MLX5_CQE_REQ && qp.sendCQ == cq:
+			if !qp.sq.ledger.RetireThrough(qp.sq.requestOf(counter), wc) {
+				return cq.pollAny(wcs, n)
+			}
+			describeSend(wc, e)
+		default:
+			return cq.pollAny(wcs, n)
+		}
+		cq.next++
+	}
+	cq.publish()
+	return len(ready)
+}
+
+// pollAny is Poll for every kind of entry, with wcs[:n] filled already.
+func (cq *CQ) pollAny(wcs []verbs.WC, n int) int {
+	for {
+		ready := cq.countReady(len(wcs) - n)
+		// The card writes the owner byte last: read it before the rest of a CQE.
+		dma.FromDevice()
 		good := cq.consume(wcs[n : n+ready])
-		cq.publish()
 		if n += good; good == ready {
+			cq.publish()
 			return n
 		}
 	}
 }
 
+// lastWord loads a CQE's counter, signature, opcode and owner bit. A word is the
+// least that Go loads atomically.
+func lastWord(e *abi.CQE64) uint32 {
+	return be32(atomic.LoadUint32((*uint32)(unsafe.Pointer(&e.WQECounter))))
+}
+
+// isReady reports whether the card has written the entry at index. The owner bit
+// flips on each lap of the ring.
+func (r *cqRing) isReady(last, index uint32) bool {
+	return uint8(last) < abi.MLX5_CQE_INVALID<<4 && (last^index>>(r.lapBit&31))&abi.MLX5_CQE_OWNER_MASK == 0
+}
+
 // countReady returns how many entries the card has written, up to limit.
 func (cq *CQ) countReady(limit int) int {
 	n := 0
-	for index := cq.next; n < limit; index++ {
-		// The owner byte ends an aligned word, which is the least that Go loads atomically.
-		opOwn := uint8(be32(atomic.LoadUint32((*uint32)(unsafe.Pointer(&cq.entry(index).WQECounter)))))
-		// The owner bit flips on each lap of the ring.
-		if opOwn >= abi.MLX5_CQE_INVALID<<4 || (opOwn&abi.MLX5_CQE_OWNER_MASK != 0) != (index&cq.size != 0) {
-			break
-		}
+	for index := cq.next; n < limit && cq.isReady(lastWord(cq.entry(index)), index); index++ {
 		n++
 	}
 	return n
@@ -50,79 +101,57 @@ func (cq *CQ) publish() { dma.Publish(&cq.record.words[recordConsumed], be32(cq.
 func (cq *CQ) consume(wcs []verbs.WC) int {
 	n := 0
 	for range wcs {
-		e, wc := cq.entry(cq.next), &wcs[n]
+		if cq.decode(cq.entry(cq.next), &wcs[n]) {
+			n++
+		}
 		cq.next++
-		qpn := be32(e.SopDropQPN) & mask24
-		if qpn != cq.recentNum && !cq.lookUp(qpn) {
-			continue
-		}
-		qp, counter, kind := cq.recent, be16(e.WQECounter), e.OpOwn>>4
-		*wc = verbs.WC{QPN: qpn, Flags: cq.stampFlags, Stamp: verbs.Stamp{Ticks: be64(e.Timestamp) & cq.stampMask}}
-
-		switch kind {
-		case abi.MLX5_CQE_REQ, abi.MLX5_CQE_REQ_ERR:
-			// The entry names a request's first block, and retires all before it too.
-			sq := &qp.sq
-			tail, count := sq.ledger.Outstanding()
-			earlier := uint32(sq.requestAt[int(counter)&(len(sq.requestAt)-1)] - uint16(tail))
-			if earlier >= count || qp.sendCQ != cq {
-				continue
-			}
-			r := sq.ledger.At(tail + earlier)
-			wc.ID, wc.Op = r.ID, r.Op
-			sq.ledger.Retire(tail + earlier + 1)
-			if wc.Op == verbs.OpRead {
-				wc.Len = be32(e.ByteCnt)
-			} else if wc.Op > verbs.OpRead { // an atomic
-				wc.Len = 8
-			}
-
-		case abi.MLX5_CQE_RESP_WR_IMM, abi.MLX5_CQE_RESP_SEND, abi.MLX5_CQE_RESP_SEND_IMM, abi.MLX5_CQE_RESP_SEND_INV, abi.MLX5_CQE_RESP_ERR:
-			if qp.recvCQ != cq {
-				continue
-			}
-			if qp.srq == nil {
-				ledger := &qp.rq.ledger
-				tail, count := ledger.Outstanding()
-				if count == 0 {
-					continue
-				}
-				wc.ID = ledger.At(uint32(counter)).ID
-				ledger.Retire(tail + 1)
-			} else if !qp.srq.retire(counter, wc) {
-				continue
-			}
-			wc.Op, wc.Len = verbs.OpRecv, be32(e.ByteCnt)
-			if kind != abi.MLX5_CQE_RESP_SEND || qp.datagram {
-				describeRecv(wc, e, qp.datagram)
-			}
-
-		default:
-			continue
-		}
-		if kind >= abi.MLX5_CQE_REQ_ERR {
-			describeError(wc, e)
-		}
-		n++
 	}
 	return n
 }
 
-// lookUp makes the QP of that number the recent one, if the CQ has it.
-func (cq *CQ) lookUp(qpn uint32) bool {
+// decode retires the request that e completes, or reports false if there is none.
+func (cq *CQ) decode(e *abi.CQE64, wc *verbs.WC) bool {
+	qpn := be32(e.SopDropQPN) & mask24
 	qp := cq.qps.Get(qpn)
 	if qp == nil {
 		return false
 	}
-	cq.recent, cq.recentNum = qp, qpn
+	*wc = verbs.WC{}
+	wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, be64(e.Timestamp)&cq.stampMask
+	counter, kind := uint32(be16(e.WQECounter)), e.OpOwn>>4
+	switch kind {
+	case abi.MLX5_CQE_REQ, abi.MLX5_CQE_REQ_ERR:
+		if qp.sendCQ != cq || !qp.sq.ledger.RetireThrough(qp.sq.requestOf(counter), wc) {
+			return false
+		}
+		describeSend(wc, e)
+	case abi.MLX5_CQE_RESP_WR_IMM, abi.MLX5_CQE_RESP_SEND, abi.MLX5_CQE_RESP_SEND_IMM, abi.MLX5_CQE_RESP_SEND_INV, abi.MLX5_CQE_RESP_ERR:
+		if qp.recvCQ != cq || qp.srq == nil && !qp.rq.ledger.RetireOne(counter, wc) || qp.srq != nil && !qp.srq.retire(counter, wc) {
+			return false
+		}
+		wc.Op, wc.Len = verbs.OpRecv, be32(e.ByteCnt)
+		describeRecv(wc, e, qp.datagram)
+	default:
+		return false
+	}
+	if kind >= abi.MLX5_CQE_REQ_ERR {
+		describeError(wc, e)
+	}
 	return true
+}
+
+// describeSend adds the size of what a read or an atomic brought.
+func describeSend(wc *verbs.WC, e *abi.CQE64) {
+	if wc.Op >= verbs.OpRead {
+		if wc.Len = 8; wc.Op == verbs.OpRead {
+			wc.Len = be32(e.ByteCnt)
+		}
+	}
 }
 
 // describeRecv adds the immediate data, and a datagram's sender.
 func describeRecv(wc *verbs.WC, e *abi.CQE64, datagram bool) {
 	switch e.OpOwn >> 4 {
-	case abi.MLX5_CQE_RESP_ERR:
-		return
 	case abi.MLX5_CQE_RESP_WR_IMM:
 		wc.Op = verbs.OpRecvWrite
 		fallthrough

@@ -29,6 +29,7 @@ type QP struct {
 
 	srq            *SRQ // or nil
 	sendCQ, recvCQ *CQ
+	plainRecvCQ    *CQ // recvCQ, unless the QP is UD or has an SRQ
 	datagram       bool
 
 	dev    *Device
@@ -112,7 +113,9 @@ func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space
 		sendCQ: spec.SendCQ.(*CQ), recvCQ: spec.RecvCQ.(*CQ), datagram: spec.Type == verbs.UD,
 		caps: shape.caps, record: r, buf: space.Alloc(shape.recvBytes() + shape.sendBlocks*blockSize),
 	}
-	qp.srq, _ = spec.SRQ.(*SRQ)
+	if qp.srq, _ = spec.SRQ.(*SRQ); qp.srq == nil && !qp.datagram {
+		qp.plainRecvCQ = qp.recvCQ
+	}
 	granted := *spec
 	granted.QPCaps = shape.caps
 	qp.sq.init(qp.buf.Bytes[shape.recvBytes():], shape.caps.SendDepth, provider.NewSendRules(&granted, features), &r.words[abi.MLX5_SND_DBR])

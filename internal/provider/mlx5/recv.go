@@ -1,8 +1,6 @@
 package mlx5
 
 import (
-	"math/bits"
-
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
@@ -13,7 +11,8 @@ import (
 type recvQueue struct {
 	ledger   provider.Ledger // has a request for each slot
 	segments []segment
-	shift    uint8 // a slot has 1<<shift segments
+	stride   uint32 // segments in a slot
+	mask     uint32 // slots, less one
 	record   *uint32
 	maxSGE   int
 }
@@ -22,43 +21,61 @@ func (rq *recvQueue) init(ring []byte, shape *qpShape, record *uint32) {
 	*rq = recvQueue{
 		ledger:   provider.NewLedger(shape.caps.RecvDepth, shape.recvSlots),
 		segments: dma.ViewSlice[segment](ring),
-		shift:    uint8(bits.TrailingZeros(uint(shape.recvStride / segmentSize))),
-		record:   record, maxSGE: shape.caps.MaxSGE,
+		stride:   uint32(shape.recvStride / segmentSize), mask: uint32(shape.recvSlots - 1),
+		record: record, maxSGE: shape.caps.MaxSGE,
 	}
 }
 
 // endOfList ends a receive that does not fill its slot.
 func endOfList() segment { return segment{pair(0, abi.MLX5_INVALID_LKEY), 0} }
 
-func (rq *recvQueue) post(wrs []verbs.RecvWR) (n int, err error) {
+// post makes no call in its loop, and knows only receives of one piece, for which
+// there is room. At any other it hands the rest of the list to postAny.
+func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 	head, room := rq.ledger.Room()
 	if len(wrs) > room {
-		wrs, err = wrs[:room], verbs.ErrQueueFull
+		return rq.postAny(wrs, 0)
 	}
-	requests, ring, shift := rq.ledger.Requests, rq.segments, rq.shift&31
-	if len(requests) == 0 || len(ring) == 0 { // the QP has an SRQ; knowing otherwise spares the loop its bounds checks
-		return 0, err
-	}
-	for ; n < len(wrs); n++ {
-		wr := &wrs[n]
-		at := uint(head<<shift) & uint(len(ring)-1)
-		if len(wr.More) == 0 && wr.Buf.Len-1 < provider.MaxSGELen {
-			ring[at] = dataSegment(wr.Buf)
-			if shift != 0 {
-				ring[(at+1)&uint(len(ring)-1)] = endOfList()
-			}
-		} else if bad := writeRecv(ring[at:][:1<<shift], wr, rq.maxSGE); bad != nil {
-			err = bad
-			break
+	for n := range wrs {
+		wr, slot := &wrs[n], head&rq.mask
+		if len(wr.More) != 0 || wr.Buf.Len-1 >= provider.MaxSGELen {
+			return rq.postAny(wrs, n)
 		}
-		requests[uint(head)&uint(len(requests)-1)].ID = wr.ID
+		at := slot * rq.stride
+		rq.segments[at] = dataSegment(wr.Buf)
+		if rq.stride > 1 {
+			rq.segments[at+1] = endOfList()
+		}
+		rq.ledger.Requests[slot].ID = wr.ID
 		head++
 	}
+	rq.commit(head)
+	return len(wrs), nil
+}
+
+// postAny is post for every kind of receive, with wrs[:n] written already.
+func (rq *recvQueue) postAny(wrs []verbs.RecvWR, n int) (_ int, err error) {
+	head, room := rq.ledger.Room()
+	for ; n < len(wrs); n++ {
+		if n == room {
+			err = verbs.ErrQueueFull
+			break
+		}
+		slot := (head + uint32(n)) & rq.mask
+		if err = writeRecv(rq.segments[slot*rq.stride:][:rq.stride], &wrs[n], rq.maxSGE); err != nil {
+			break
+		}
+		rq.ledger.Requests[slot].ID = wrs[n].ID
+	}
+	rq.commit(head + uint32(n))
+	return n, err
+}
+
+func (rq *recvQueue) commit(head uint32) {
 	rq.ledger.Commit(head)
 	// The card may read the record at any time: write the requests before it.
 	dma.ToDevice()
 	dma.Publish(rq.record, be32(uint32(uint16(head))))
-	return n, err
 }
 
 // writeRecv checks wr, and then writes its pieces to a slot's segments.

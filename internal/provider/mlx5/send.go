@@ -21,8 +21,8 @@ func remoteSegment(r *verbs.RemoteBuf) segment { return segment{be64(r.Addr), pa
 
 // operations is indexed by verbs.Op.
 var operations = [8]struct {
+	opcode  uint64
 	immMask uint32
-	opcode  uint8
 	remote  bool // it has a remote address
 }{
 	verbs.OpSend:        {opcode: abi.MLX5_OPCODE_SEND},
@@ -35,7 +35,7 @@ var operations = [8]struct {
 }
 
 // controlFlags is indexed by verbs.SendFlags.
-var controlFlags = func() (table [provider.AllSendFlags + 1]uint8) {
+var controlFlags = func() (table [provider.AllSendFlags + 1]uint64) {
 	for f := range provider.AllSendFlags + 1 {
 		if f&verbs.Unsignaled == 0 {
 			table[f] |= abi.MLX5_WQE_CTRL_CQ_UPDATE
@@ -53,8 +53,9 @@ var controlFlags = func() (table [provider.AllSendFlags + 1]uint8) {
 type sendQueue struct {
 	ledger    provider.Ledger
 	blocks    []block  // the ring
-	requestAt []uint16 // for each block that starts a request, that request's number
+	requestAt []uint32 // for each block that starts a request, that request's number
 	nextBlock uint32   // the producer index: how many blocks have been written
+	mask      uint32   // blocks, less one
 	qpn       uint32
 	// plainOps are those for which a request with only Buf is one block, and needs
 	// no check beyond those in post.
@@ -71,59 +72,90 @@ func (sq *sendQueue) init(ring []byte, depth int, rules provider.SendRules, reco
 	*sq = sendQueue{
 		ledger: provider.NewLedger(depth, provider.CeilPow2(depth)),
 		bytes:  ring, blocks: dma.ViewSlice[block](ring), segments: dma.ViewSlice[segment](ring),
-		requestAt: make([]uint16, len(ring)/blockSize), record: record, rules: rules,
+		requestAt: make([]uint32, len(ring)/blockSize), mask: uint32(len(ring)/blockSize - 1), record: record, rules: rules,
 	}
 	if rules.Type != verbs.UD {
 		sq.plainOps = rules.Ops &^ provider.Atomics
 	}
 }
 
-func (sq *sendQueue) post(wrs []verbs.SendWR) (n int, err error) {
+// post makes no call in its loop, and knows only requests with just Buf, for which
+// there is room. At any other it hands the rest of the list to postAny.
+func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
 	head, room := sq.ledger.Room()
-	if len(wrs) > room {
-		wrs, err = wrs[:room], verbs.ErrQueueFull
+	if uint(len(wrs)-1) >= uint(room) {
+		return sq.postAny(wrs, 0)
 	}
-	var at int      // the block that starts the last request
-	var size uint32 // and its segments
+	for n := range wrs {
+		wr := &wrs[n]
+		if len(wr.More)|len(wr.Inline) != 0 || wr.Buf.Len-1 >= provider.MaxSGELen || wr.Flags > provider.AllSendFlags || !sq.plainOps.Has(wr.Op) {
+			return sq.postAny(wrs, n)
+		}
+		at := sq.nextBlock & sq.mask
+		b, size := &sq.blocks[at], uint32(2)
+		if operations[wr.Op&7].remote {
+			b[1], size = remoteSegment(&wr.Remote), 3
+		}
+		b[(size-1)&3] = dataSegment(wr.Buf)
+		sq.writeControl(&b[0], wr, size)
+		sq.enter(at, head, wr)
+		head++
+		sq.nextBlock++
+	}
+	sq.commit(head)
+	sq.doorbell.ring(sq, (sq.nextBlock-1)&sq.mask, len(wrs) == 1, 1)
+	return len(wrs), nil
+}
+
+// postAny is post for every kind of request, with wrs[:n] written already.
+func (sq *sendQueue) postAny(wrs []verbs.SendWR, n int) (_ int, err error) {
+	head, room := sq.ledger.Room()
+	at, size := (sq.nextBlock-1)&sq.mask, uint32(2) // of the last request; so far each took a block
 	for ; n < len(wrs); n++ {
 		wr := &wrs[n]
-		next := int(sq.nextBlock) & (len(sq.blocks) - 1)
-		b, op := &sq.blocks[next], &operations[wr.Op&7]
-		if len(wr.More)|len(wr.Inline) != 0 || wr.Buf.Len-1 >= provider.MaxSGELen || wr.Flags > provider.AllSendFlags || !sq.plainOps.Has(wr.Op) {
-			if bad := sq.rules.Check(wr); bad != nil {
-				err = bad
-				break
-			}
-			size = sq.writeBody(wr, next*len(b))
-		} else if op.remote {
-			b[1], b[2], size = remoteSegment(&wr.Remote), dataSegment(wr.Buf), 3
-		} else {
-			b[1], size = dataSegment(wr.Buf), 2
+		if n == room {
+			err = verbs.ErrQueueFull
+			break
 		}
-		b[0] = segment{
-			pair(uint32(uint16(sq.nextBlock))<<8|uint32(op.opcode), sq.qpn<<8|size),
-			pair(uint32(controlFlags[wr.Flags&provider.AllSendFlags]), wr.Imm&op.immMask),
+		if err = sq.rules.Check(wr); err != nil {
+			break
 		}
-		r := sq.ledger.At(head)
-		r.ID, r.Op = wr.ID, wr.Op
-		sq.requestAt[next] = uint16(head)
-		head++
+		at = sq.nextBlock & sq.mask
+		size = sq.writeBody(wr, int(at)*len(block{}))
+		sq.writeControl(&sq.blocks[at][0], wr, size)
+		sq.enter(at, head+uint32(n), wr)
 		sq.nextBlock += blocksOf(size)
-		at = next
 	}
-	if n == 0 {
-		return 0, err
+	if n != 0 {
+		sq.commit(head + uint32(n))
+		sq.doorbell.ring(sq, at, n == 1 && size > 1, int(blocksOf(size)))
 	}
+	return n, err
+}
+
+// writeControl writes the first segment of the request at nextBlock.
+func (sq *sendQueue) writeControl(s *segment, wr *verbs.SendWR, size uint32) {
+	op := &operations[wr.Op&7]
+	s[0] = be64(uint64(uint16(sq.nextBlock))<<40 | op.opcode<<32 | uint64(sq.qpn<<8|size))
+	s[1] = be64(controlFlags[wr.Flags&provider.AllSendFlags]<<32 | uint64(wr.Imm&op.immMask))
+}
+
+// enter notes that request number n starts at block at.
+func (sq *sendQueue) enter(at, n uint32, wr *verbs.SendWR) {
+	r := sq.ledger.At(n)
+	r.ID, r.Op, sq.requestAt[at] = wr.ID, wr.Op, n
+}
+
+func (sq *sendQueue) commit(head uint32) {
 	sq.ledger.Commit(head)
 	// The card may read the record at any time: write the requests before it.
 	dma.ToDevice()
 	dma.Publish(sq.record, be32(uint32(uint16(sq.nextBlock))))
-	whole := 0
-	if n == 1 && size > 1 {
-		whole = int(blocksOf(size))
-	}
-	sq.doorbell.ring(sq.bytes, at*blockSize, sq.blocks[at][0][0], whole)
-	return n, err
+}
+
+// requestOf finds the number of the request that a CQE names by its first block.
+func (sq *sendQueue) requestOf(counter uint32) *uint32 {
+	return &sq.requestAt[counter&sq.mask]
 }
 
 func blocksOf(segments uint32) uint32 { return (segments*segmentSize + blockSize - 1) / blockSize }

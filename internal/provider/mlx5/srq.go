@@ -121,7 +121,7 @@ func (srq *SRQ) reclaim() bool {
 }
 
 // retire frees a slot and sets wc.ID. It reports false if the slot is not posted.
-func (srq *SRQ) retire(slot uint16, wc *verbs.WC) bool {
+func (srq *SRQ) retire(slot uint32, wc *verbs.WC) bool {
 	if int(slot) >= len(srq.slots) {
 		return false
 	}
@@ -133,7 +133,7 @@ func (srq *SRQ) retire(slot uint16, wc *verbs.WC) bool {
 	for {
 		top := srq.freed.Load()
 		dma.Publish(&state.below, top)
-		if srq.freed.CompareAndSwap(top, uint32(slot)) {
+		if srq.freed.CompareAndSwap(top, slot) {
 			return true
 		}
 	}

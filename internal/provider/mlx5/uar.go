@@ -44,10 +44,10 @@ func newDoorbell(m *dma.Mapping, off, n, size int) *doorbell {
 	}
 }
 
-// ring announces the requests that end with the one at byte off of queue, which
-// starts with the word first. If blocks is not 0, that is the only request, and
-// BlueFlame may carry it whole to save the card a read.
-func (db *doorbell) ring(queue []byte, off int, first uint64, blocks int) {
+// ring announces the requests of sq that end with the one at block at, which has so
+// many blocks. If whole, BlueFlame may carry it all, to save the card a read.
+func (db *doorbell) ring(sq *sendQueue, at uint32, whole bool, blocks int) {
+	first := sq.blocks[at][0][0]
 	if db.blocks == 0 {
 		db.halves[0].Ring(first) // one store, so it needs no lock
 		return
@@ -57,8 +57,8 @@ func (db *doorbell) ring(queue []byte, off int, first uint64, blocks int) {
 	}
 	reg := &db.halves[db.turn&1]
 	db.turn++
-	if uint(blocks-1) < uint(db.blocks) {
-		reg.BlueFlame(queue, off, blocks)
+	if whole && blocks <= db.blocks {
+		reg.BlueFlame(sq.bytes, int(at)*blockSize, blocks)
 	} else {
 		reg.Ring(first)
 	}

@@ -1,0 +1,34 @@
+package adverb
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/clockpage"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// The short cut for recent stamps gives what Clock.UnixNano does, on both sides of
+// its limit and of the counter's wrap.
+func TestConverterAgreesWithClock(t *testing.T) {
+	const mask = 1<<41 - 1
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, rate := range []verbs.Clock{{Mult: 1 << 31, Shift: 31}, {Mult: 3435973837, Shift: 29}, {Mult: 1 << 23, Shift: 23}} {
+		for range 200 {
+			clock := rate
+			clock.Nsec, clock.Cycles, clock.Frac, clock.Mask = 1e18+rng.Uint64N(1e18), rng.Uint64N(mask), rng.Uint64N(1<<rate.Shift), mask
+			c := converter{page: new(clockpage.Page), seq: noSnapshot}
+			if c.page.Init(clock); !c.refresh() {
+				t.Fatal("the page is busy")
+			}
+			for _, ahead := range []uint64{0, 1, c.near - 1, c.near, c.near + 1, mask / 2, mask, rng.Uint64N(c.near), rng.Uint64()} {
+				ticks := clock.Cycles + ahead
+				wcs := []verbs.WC{{Flags: verbs.WCTicks, Stamp: verbs.Stamp{Ticks: ticks}}, {Status: verbs.StatusFlushed}}
+				c.convert(wcs)
+				if !wcs[0].Time().Equal(clock.Time(ticks)) || !wcs[1].Time().IsZero() {
+					t.Fatalf("%+v, %d ahead: got %v, want %v; a failure got %v", clock, ahead, wcs[0].Time(), clock.Time(ticks), wcs[1].Time())
+				}
+			}
+		}
+	}
+}
