@@ -301,7 +301,7 @@ func (p *pair) rawPeer(t *testing.T) (l *link, send func(m message, size int, to
 	t.Cleanup(func() { _ = l.close() })
 	return l, func(m message, size int, to verbs.Endpoint) (got []datagram) {
 		ah := must(l.pd.NewAH(to.Path()))(t)
-		defer ah.Close()
+		closeLater(t, ah)
 		if err := l.postSend(0, m, size, ah.Dest(to.QPN, to.QKey)); err != nil {
 			t.Fatal(err)
 		}

@@ -53,6 +53,9 @@ func ReadSnapshot(r io.Reader) (verbs.Clock, error) {
 	}
 	var c verbs.Clock
 	if err := json.Unmarshal(b, &c); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+			return verbs.Clock{}, fmt.Errorf("the value of %q is wrong: version, mult and shift are whole numbers, and the rest are whole numbers in quotes", wrong.Field)
+		}
 		return verbs.Clock{}, err
 	}
 	if c.Mult == 0 {

@@ -96,13 +96,14 @@ func TestReadSnapshotAnyForm(t *testing.T) {
 
 func TestReadSnapshotNamesCause(t *testing.T) {
 	for s, cause := range map[string]string{
-		" \n":                                 "empty",
-		"null":                                "null",
-		"12\n":                                "not a JSON object",
-		"{}":                                  "no snapshot",
-		strings.Replace(saved, "}", ",}", 1):  "line 2",
-		strings.Replace(saved, "31", "64", 1): "shift 64",
-		strings.Repeat(" ", 1<<17):            "too long",
+		" \n":                                   "empty",
+		"null":                                  "null",
+		"12\n":                                  "not a JSON object",
+		"{}":                                    "no snapshot",
+		strings.Replace(saved, "}", ",}", 1):    "line 2",
+		strings.Replace(saved, "31", "64", 1):   "shift 64",
+		strings.Replace(saved, "31", "31.0", 1): `value of "shift"`,
+		strings.Repeat(" ", 1<<17):              "too long",
 	} {
 		if _, err := ReadSnapshot(strings.NewReader(s)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.20q: got %v, want %q", s, err, cause)
