@@ -51,7 +51,9 @@ func (d *Device) readAsyncEvents() {
 		}
 		switch owner := event.Handle.(type) {
 		case *QP:
-			event.QPN = owner.num
+			if event.QPN = owner.num; raw.Type == verbs.EventQPLastWQE && owner.lastWQE.report() {
+				continue
+			}
 		case *CQ:
 			owner.alert(isOverrun) // a CQ has no other event
 		}

@@ -56,6 +56,9 @@ func (qp *QP) modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 	if resetting {
 		qp.send.bar(isNotReady)
 		qp.recv.bar(isNotReady)
+		if mask == verbs.AttrState { // otherwise the kernel may yet refuse
+			qp.leaveSRQ()
+		}
 	}
 	if err := d.ctx.ModifyQP(qp.qp.Handle(), &attr, mask, path); err != nil {
 		qp.setView(qp.view.Load())
@@ -68,6 +71,7 @@ func (qp *QP) modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 				qp.qp.Rewind(q.side)
 			}
 		})
+		qp.lastWQE.forget()
 		view.connected = false
 	}
 	qp.setView(&view)

@@ -41,10 +41,11 @@ type QP struct {
 	qp         provider.QP
 	send, recv workQueue
 
-	num    uint32
-	config QPConfig
-	view   atomic.Pointer[qpView] // replaced under h.ctl
-	h      handle
+	num     uint32
+	config  QPConfig
+	view    atomic.Pointer[qpView] // replaced under h.ctl
+	lastWQE lastWQE
+	h       handle
 }
 
 // A qpView is what the library knows of a QP without asking the kernel.
@@ -87,6 +88,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if config.SRQ != nil {
 		parents = append(parents, &config.SRQ.h)
 		qp.recv.flags.Or(usesSRQ)
+		qp.lastWQE.reached = make(chan struct{}, 1)
 	}
 	err := d.create(op, &qp.h, parents, func() (string, error) {
 		err := qp.build(pd)
@@ -250,6 +252,7 @@ func (qp *QP) Close() error { return qp.h.close() }
 func (qp *QP) destroy() error {
 	qp.send.bar(isClosed)
 	qp.recv.bar(isClosed)
+	qp.leaveSRQ()
 	qp.h.dev.qpNumbers.Lock()
 	defer qp.h.dev.qpNumbers.Unlock()
 	err := qp.qp.Destroy()

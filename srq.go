@@ -3,6 +3,8 @@ package adverb
 import (
 	"cmp"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/adverb-rdma/adverb/internal/provider"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -76,4 +78,58 @@ func (srq *SRQ) destroy() error {
 		srq.clear(isClosed)
 	}
 	return err
+}
+
+// lastWQE follows verbs.EventQPLastWQE for a QP that has an SRQ.
+type lastWQE struct {
+	reached chan struct{} // holds a token once the event has come
+	ours    atomic.Bool   // leaveSRQ caused it
+}
+
+// report takes note of the event, and says whether to keep it from the user.
+func (l *lastWQE) report() bool {
+	ours := l.ours.Load()
+	select {
+	case l.reached <- struct{}{}:
+	default:
+	}
+	return ours
+}
+
+// forget starts afresh, after a reset.
+func (l *lastWQE) forget() {
+	l.ours.Store(false)
+	select {
+	case <-l.reached:
+	default:
+	}
+}
+
+// lastWQEWait bounds leaveSRQ, for a NIC that has stopped. A card needs microseconds.
+const lastWQEWait = 100 * time.Millisecond
+
+// leaveSRQ makes a QP that is about to be closed or reset complete the receive that
+// it is in the middle of filling. Only the NIC knows which that is, and it tells
+// only in ERR; otherwise the SRQ would lose the receive and its slot for good.
+func (qp *QP) leaveSRQ() {
+	d := qp.h.dev
+	if qp.config.SRQ == nil || !qp.view.Load().connected || d.state.Load() != 0 {
+		return
+	}
+	// ERR also flushes every send, unsignalled ones too. An overrun would be worse
+	// than the loss, so the CQ must have room for them.
+	if qp.send.cq.Config().Depth <= qp.config.SendDepth {
+		return
+	}
+	qp.eachCQ(func(cq *CQ, _ []*workQueue) { cq.flush() })
+	qp.lastWQE.ours.Store(true)
+	if d.ctx.ModifyQP(qp.qp.Handle(), &verbs.QPAttr{State: verbs.StateError}, verbs.AttrState, nil) != nil {
+		return
+	}
+	timer := time.NewTimer(lastWQEWait)
+	defer timer.Stop()
+	select {
+	case <-qp.lastWQE.reached:
+	case <-timer.C:
+	}
 }

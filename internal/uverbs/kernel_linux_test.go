@@ -36,7 +36,7 @@ func TestClosedMappingIsDetachedButSafe(t *testing.T) {
 		t.Fatal(err)
 	}
 	f := &kernelFile{fd: fd}
-	defer f.Close()
+	t.Cleanup(func() { _ = f.Close() })
 	if _, err := unix.Pwrite(fd, append([]byte{7}, make([]byte, dma.PageSize)...), 0); err != nil {
 		t.Fatal(err)
 	}
