@@ -89,19 +89,21 @@ func (c *Context) Method(object, method uint16, attrs ...Attr) error {
 func (c *Context) takeScratch(size int) *dma.Buffer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if buf := c.scratch; buf != nil && size <= len(buf.Bytes) {
-		c.scratch = nil
+	if last := len(c.scratch) - 1; last >= 0 && size <= dma.PageSize {
+		buf := c.scratch[last]
+		c.scratch = c.scratch[:last]
 		return buf
 	}
 	return c.Space.Alloc(max(size, dma.PageSize))
 }
 
-// returnScratch keeps one page for the next command.
+// returnScratch keeps a page for each command that has run at once, since some
+// drivers ring their doorbells by command.
 func (c *Context) returnScratch(buf *dma.Buffer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.scratch == nil && len(buf.Bytes) == dma.PageSize {
-		c.scratch = buf
+	if len(buf.Bytes) == dma.PageSize {
+		c.scratch = append(c.scratch, buf)
 		return
 	}
 	buf.Release()

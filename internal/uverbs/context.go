@@ -26,7 +26,7 @@ type Context struct {
 	Device  DeviceAttr
 
 	mu      sync.Mutex
-	scratch *dma.Buffer
+	scratch []*dma.Buffer // free pages
 }
 
 // DeviceAttr is what a device says of itself.

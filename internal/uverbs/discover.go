@@ -133,6 +133,12 @@ func (n *Node) Attr(path string) string {
 	return text
 }
 
+// InterfaceAttr is Attr for a network interface, in the sysfs of a kernel device.
+func (n *Node) InterfaceAttr(name, attr string) string {
+	text, _ := readAttr(filepath.Join(filepath.Dir(filepath.Dir(n.dir)), "net", name), attr)
+	return text
+}
+
 // IsIWARP reports whether the device is an iWARP NIC.
 func (n *Node) IsIWARP() bool {
 	return strings.HasPrefix(n.Attr("node_type"), strconv.Itoa(abi.IBV_NODE_RNIC)+":")

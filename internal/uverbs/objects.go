@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"github.com/adverb-rdma/adverb/internal/abi/rxe"
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -100,7 +101,12 @@ func (c *Context) CreateSRQ(init SRQInit, d Data) (uint32, error) {
 
 // ArmSRQ asks for an event once the SRQ holds fewer than limit receives.
 func (c *Context) ArmSRQ(handle uint32, limit int) error {
-	return tell(c, abi.IB_USER_VERBS_CMD_MODIFY_SRQ, abi.ModifySRQ{SRQHandle: handle, AttrMask: abi.IBV_SRQ_LIMIT, SRQLimit: uint32(limit)})
+	req := abi.ModifySRQ{SRQHandle: handle, AttrMask: abi.IBV_SRQ_LIMIT, SRQLimit: uint32(limit)}
+	var d Data
+	if c.Driver == abi.RDMA_DRIVER_RXE { // it wants its part, though only a resize reads that
+		d.In = dma.BytesOf(new(rxe.ModifySRQ))
+	}
+	return c.Write(abi.IB_USER_VERBS_CMD_MODIFY_SRQ, dma.BytesOf(&req), nil, d)
 }
 
 // DestroySRQ destroys a shared receive queue.
