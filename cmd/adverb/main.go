@@ -47,6 +47,7 @@ The exit status is 0 on success, 1 for a failure or loss, and 2 for wrong usage.
 		a.clockCommand(),
 		a.devicesCommand(),
 		a.pingCommand(),
+		a.runCommand(),
 		a.versionCommand(),
 	)
 	a.addVersionFlag(root)

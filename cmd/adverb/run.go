@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net/netip"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/adverb-rdma/adverb/internal/nic"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/supervise"
+)
+
+// The statuses that env(1) and timeout(1) keep for themselves.
+const (
+	exitNoSupervisor = 125
+	exitCannotStart  = 126
+	exitNotFound     = 127
+	exitSignalled    = 128 // plus the signal
+)
+
+type runOptions struct {
+	trace      bool
+	loss       chance
+	latency    seconds
+	seed       int
+	clockChurn bool
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run an unmodified RDMA program on a software NIC",
+		Long: `Run an unmodified RDMA program on a software NIC.
+
+The command and its descendants share one device, mlx5_0, whose RoCEv2 port has
+the GID ::ffff:127.0.0.1 at index 0. It needs no root, kernel module or preload.
+It is a test device, not a sandbox.
+
+The exit status is the command's, or 125 if the device cannot be provided, 126 if
+the command cannot be started, and 127 if it is not found.`,
+		Example: `  adverb run -- ibv_devinfo
+  adverb run -- sh -c 'ibv_rc_pingpong -g 0 & sleep 1; ibv_rc_pingpong -g 0 localhost'
+  adverb run --loss 1% --seed 7 -- ./my-tests`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, argv []string) error {
+			switch {
+			case len(argv) == 0:
+				return usagef("name a command to run, such as: adverb run -- ibv_devinfo")
+			case a.json:
+				return usagef("--json does not apply: the output is the command's own")
+			}
+			status, err := a.supervise(o, argv)
+			if err != nil {
+				fmt.Fprintf(a.stderr, "%s: %v\n", cmd.CommandPath(), err)
+			}
+			return exitError(status)
+		},
+	}
+	f := cmd.Flags()
+	f.SetInterspersed(false) // flags after the command's name are its own
+	f.BoolVar(&o.trace, "trace", false, "print each command, WQE and CQE on standard error")
+	f.Var(&o.loss, "loss", "lose each packet with this chance, such as 0.01 or 1%")
+	f.Var(&o.latency, "latency", "delay each packet by this long, such as 200us")
+	f.Var(count{&o.seed, 0, math.MaxInt}, "seed", "pick the random sequence of --loss")
+	f.BoolVar(&o.clockChurn, "clock-churn", false, "keep the clock page mid-update about half of the time")
+	return cmd
+}
+
+// supervise runs a command on a new NIC, and returns the status to exit with.
+func (a *app) supervise(o runOptions, argv []string) (int, error) {
+	cfg := nic.Config{
+		Name: "mlx5_0", Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: "lo",
+		Fabric: engine.NewFabric(), Polled: true, Latency: time.Duration(o.latency),
+	}
+	if o.trace {
+		cfg.Trace = func(line string) { fmt.Fprintln(a.stderr, line) }
+	}
+	n, err := nic.New(cfg)
+	if err != nil {
+		return exitNoSupervisor, err
+	}
+	defer n.Close()
+	n.SetFaults(engine.Faults{Loss: float64(o.loss), Seed: uint64(o.seed)})
+	if o.clockChurn {
+		go churnClock(n)
+	}
+	status, err := supervise.Run(supervise.Config{
+		Name: cfg.Name, Device: n.Device(),
+		Warn: func(format string, args ...any) { fmt.Fprintf(a.stderr, "adverb run: "+format+"\n", args...) },
+	}, argv)
+	_, ofCommand := errors.AsType[*supervise.StartError](err)
+	switch {
+	case ofCommand && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
+		return exitNotFound, err
+	case ofCommand:
+		return exitCannotStart, err
+	case err != nil:
+		return exitNoSupervisor, err
+	case status.Signaled():
+		supervise.Raise(status.Signal())
+		return exitSignalled + int(status.Signal()), nil
+	}
+	return status.ExitStatus(), nil
+}
+
+// churnClock makes common what Linux does for an instant every few seconds.
+func churnClock(n *nic.NIC) {
+	for {
+		release := n.HoldClock()
+		time.Sleep(time.Millisecond)
+		release()
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// chance is a flag that takes a fraction or a percentage.
+type chance float64
+
+func (c *chance) Type() string   { return "chance" }
+func (c *chance) String() string { return strconv.FormatFloat(float64(*c), 'g', -1, 64) }
+
+func (c *chance) Set(text string) error {
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	f, err := strconv.ParseFloat(number, 64)
+	if percent {
+		f /= 100
+	}
+	if err != nil || math.IsNaN(f) || f < 0 || f > 1 {
+		return errors.New("need a fraction from 0 to 1, such as 0.01, or a percentage, such as 1%")
+	}
+	*c = chance(f)
+	return nil
+}

@@ -1,0 +1,10 @@
+package supervise
+
+import "golang.org/x/sys/unix"
+
+const (
+	auditArch = unix.AUDIT_ARCH_AARCH64
+	// arm64 has only the *at calls. No call has these numbers.
+	sysOpen = 1<<31 - 1
+	sysStat = 1<<31 - 2
+)

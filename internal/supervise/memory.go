@@ -1,0 +1,142 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"errors"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/nic/mem"
+)
+
+// An addressSpace is a program's memory, as a mem.Foreign.
+//
+// process_vm_readv and writev are fast, but take a pid, which names other memory
+// after an exec or once it is reused. An open /proc/PID/mem stays with the memory
+// that it was opened on, but copies twice. So that file vouches for the pid.
+type addressSpace struct {
+	pid  int
+	file int
+	pins int // guarded by addressSpaces.mu
+}
+
+// exists reports whether any thread still uses the memory. If none does, its
+// file reads as empty, where otherwise address zero is an error.
+func (a *addressSpace) exists() bool {
+	var b [1]byte
+	n, err := unix.Pread(a.file, b[:], 0)
+	return n != 0 || err != nil
+}
+
+// Read implements mem.Foreign.
+func (a *addressSpace) Read(addr uint64, b []byte) error {
+	const small = 4096 // one call beats two
+	if len(b) > small && transfer(unix.ProcessVMReadv, a.pid, b, remote(addr, len(b))) == nil && a.exists() {
+		return nil
+	}
+	return whole(unix.Pread, a.file, b, addr)
+}
+
+// Write implements mem.Foreign. Programs poll the last byte of a message, so
+// every write is published.
+func (a *addressSpace) Write(addr uint64, b []byte) error { return a.Publish(addr, b) }
+
+// Publish implements mem.Foreign.
+func (a *addressSpace) Publish(addr uint64, b []byte) error {
+	// Pinned pages outlive their process until its files are closed, so a card's
+	// write still succeeds.
+	if len(b) == 0 || !a.exists() {
+		return nil
+	}
+	last := len(b) - 1
+	if transfer(unix.ProcessVMWritev, a.pid, b, remote(addr, last), remote(addr+uint64(last), 1)) == nil {
+		return nil
+	}
+	// The first thread has exited, or the pages were made read-only once pinned.
+	if err := fileMemory(a.file).Publish(addr, b); err != nil && a.exists() {
+		return err
+	}
+	return nil
+}
+
+// fileMemory is a file as a mem.Foreign.
+type fileMemory int
+
+func (f fileMemory) Read(off uint64, b []byte) error  { return whole(unix.Pread, int(f), b, off) }
+func (f fileMemory) Write(off uint64, b []byte) error { return f.Publish(off, b) }
+
+func (f fileMemory) Publish(off uint64, b []byte) error {
+	last := max(len(b)-1, 0)
+	if err := whole(unix.Pwrite, int(f), b[:last], off); err != nil {
+		return err
+	}
+	return whole(unix.Pwrite, int(f), b[last:], off+uint64(last))
+}
+
+func whole(call func(int, []byte, int64) (int, error), fd int, b []byte, off uint64) error {
+	if n, err := call(fd, b, int64(off)); err != nil || n < len(b) {
+		return unix.EFAULT
+	}
+	return nil
+}
+
+// addressSpaces holds the memory of each process that has some pinned.
+type addressSpaces struct {
+	mu    sync.Mutex
+	byPID map[int]*addressSpace
+}
+
+func (s *addressSpaces) pin(t thread, addr, n uint64, writable bool) (mem.Region, error) {
+	if err := t.checkMapped(addr, n, writable); err != nil {
+		return mem.Region{}, err
+	}
+	pid := t.pid()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.byPID[pid]
+	if a == nil || !a.exists() {
+		file, err := unix.Open(t.path("mem"), unix.O_RDWR|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return mem.Region{}, err
+		}
+		a = &addressSpace{pid: pid, file: file}
+		s.byPID[pid] = a
+	}
+	a.pins++
+	return mem.At(a, addr).OnRelease(func() { s.unpin(a) }), nil
+}
+
+func (s *addressSpaces) unpin(a *addressSpace) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if a.pins--; a.pins > 0 {
+		return
+	}
+	closeFD(a.file)
+	if s.byPID[a.pid] == a {
+		delete(s.byPID, a.pid)
+	}
+}
+
+// pinFile pins part of a dma-buf or a memfd that a thread has open.
+func pinFile(t thread, fd int, off, n uint64, writable bool) (mem.Region, error) {
+	file, err := t.borrow(fd)
+	if err != nil {
+		return mem.Region{}, err
+	}
+	r, err := mem.MapFile(file, off, n, writable)
+	if err != nil || !canShrink(file) {
+		closeFD(file)
+		return r, err
+	}
+	// Its owner could make our mapping fault.
+	r.Release()
+	return mem.At(fileMemory(file), off).OnRelease(func() { closeFD(file) }), nil
+}
+
+func canShrink(fd int) bool {
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	return !errors.Is(err, unix.EINVAL) && seals&unix.F_SEAL_SHRINK == 0 // a dma-buf has no seals
+}

@@ -1,0 +1,158 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A commandFile is an open Node. The program holds the reading end of a pipe,
+// which has a byte in it while the file is ready. A write on that end fails
+// unless it is trapped, so no command is ever lost in silence.
+type commandFile struct {
+	File
+	pipe  *eventPipe
+	woken atomic.Bool // its sleepers should try again
+
+	mu    sync.Mutex
+	ready bool
+}
+
+func (f *commandFile) setReady(ready bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case ready == f.ready:
+	case ready:
+		f.pipe.Post([]byte{1})
+	default:
+		f.pipe.Withdraw(func([]byte) bool { return true })
+	}
+	f.ready = ready
+}
+
+// openNode opens a Node, and returns the descriptor for the program.
+func (s *server) openNode(node *deviceNode, open func(func(bool)) (File, error)) (int, error) {
+	f := new(commandFile)
+	pipe, reader, err := newEventPipe(s.watcher, 1, func(p *eventPipe) {
+		if s.files[p.id] != nil {
+			delete(s.files, p.id)
+			s.wakeSleepers(func(sl *sleeper) bool { return sl.file == f && sl.end(result(0, unix.EBADF)) })
+			f.Close()
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	f.pipe = pipe
+	f.File, err = open(func(ready bool) {
+		if f.setReady(ready); ready && !f.woken.Swap(true) {
+			s.watcher.wake()
+		}
+	})
+	if err != nil {
+		closeFD(reader)
+		return 0, err
+	}
+	s.files[pipe.id] = &openFile{node: node, commands: f}
+	return reader, nil
+}
+
+// write serves write(2). It reports false if the caller has been put to sleep.
+func (s *server) write(c caller, fd int, addr, n uint64) (answer, bool) {
+	const longestCommand = 1 << 17 // a header, and a length of 16 bits
+	f := c.openFile(fd)
+	switch {
+	case f == nil || f.commands == nil:
+		return passOn, true
+	case n > longestCommand:
+		return result(0, unix.EINVAL), true
+	}
+	cmd := make([]byte, n)
+	err := c.Read(addr, cmd)
+	if err == nil {
+		s.pace.active()
+		err = f.commands.Write(c, cmd)
+	}
+	if errors.Is(err, unix.EAGAIN) && c.blocks(fd) {
+		s.sleepers = append(s.sleepers, &sleeper{caller: c, file: f.commands, cmd: cmd})
+		return answer{}, false
+	}
+	return result(len(cmd), err), true
+}
+
+// A sleeper is a thread in a command that blocks.
+type sleeper struct {
+	caller
+	file      *commandFile
+	cmd       []byte
+	signalled bool // at the last look
+}
+
+// signalCheck is how often sleepers are checked for signals.
+const signalCheck = 20 * time.Millisecond
+
+// wakeSleepers drops the sleepers whose calls have ended, in their order.
+func (s *server) wakeSleepers(ended func(*sleeper) bool) {
+	s.sleepers = slices.DeleteFunc(s.sleepers, ended)
+}
+
+// tendSleepers tries again the commands whose files have become ready, and lets
+// signals interrupt the others.
+func (s *server) tendSleepers() {
+	var woken map[*commandFile]bool
+	for _, sl := range s.sleepers {
+		if sl.file.woken.Swap(false) {
+			if woken == nil {
+				woken = make(map[*commandFile]bool)
+			}
+			woken[sl.file] = true
+		}
+	}
+	if woken != nil {
+		s.wakeSleepers(func(sl *sleeper) bool { return woken[sl.file] && sl.retry() })
+	}
+	if len(s.sleepers) > 0 && time.Since(s.checkedSignals) >= signalCheck {
+		s.wakeSleepers((*sleeper).interrupt)
+		s.checkedSignals = time.Now()
+	}
+}
+
+func (sl *sleeper) end(a answer) bool {
+	sl.server.listener.send(sl.id, a)
+	return true
+}
+
+func (sl *sleeper) retry() (ended bool) {
+	if !sl.server.listener.waiting(sl.id) {
+		return true
+	}
+	err := sl.file.Write(sl.caller, sl.cmd)
+	if errors.Is(err, unix.EAGAIN) {
+		return false
+	}
+	sl.server.pace.active()
+	return sl.end(result(len(sl.cmd), err))
+}
+
+// interrupt ends the call if a signal waits for the thread. The kernel does not
+// tell us of one, but moves the thread from state S to state D, in which only a
+// fatal signal wakes it (seccomp_do_user_notification). A thread is also in D for
+// an instant on its way to sleep, hence the second look.
+func (sl *sleeper) interrupt() (ended bool) {
+	// The kernel turns ERESTARTSYS into EINTR or a restart, as the handler asks.
+	const restart = unix.Errno(512)
+	if !sl.server.listener.waiting(sl.id) {
+		return true
+	}
+	before := sl.signalled
+	sl.signalled = strings.HasPrefix(sl.field("status", "State"), "D")
+	return before && sl.signalled && sl.end(result(0, restart))
+}

@@ -1,0 +1,98 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Run runs a command with this process's standard files, and returns its status
+// once it and all its descendants have ended.
+//
+// Run takes over the process: it catches signals, adopts orphans and reaps every
+// child. Call it once, and then exit.
+func Run(cfg Config, argv []string) (syscall.WaitStatus, error) {
+	path, err := exec.LookPath(argv[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) { // follow PATH as a shell does
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err)
+		}
+		return 0, &StartError{argv[0], err}
+	}
+	if err := checkHost(); err != nil {
+		return 0, err
+	}
+	s, err := newServer(cfg)
+	if err != nil {
+		return 0, err
+	}
+	// Yama lets us reach only our descendants, so orphans must stay that.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return 0, fmt.Errorf("become a subreaper: %w", err)
+	}
+	signals := catchSignals()
+	sysfs, err := os.MkdirTemp("", "adverb-sysfs-")
+	if err == nil {
+		defer os.RemoveAll(sysfs)
+		sysfs, err = filepath.Abs(sysfs)
+	}
+	if err == nil {
+		err = writeTree(sysfs, sysfsFiles(cfg))
+	}
+	if err != nil {
+		return 0, fmt.Errorf("write the device's sysfs files: %w (set TMPDIR to a directory that is writable)", err)
+	}
+	const variable = "SYSFS_PATH="
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, variable) })
+
+	var pid int
+	onSpareThread(func() {
+		if s.listener, err = installFilter(compile(s.rules())); err != nil {
+			return
+		}
+		// This makes no call that is trapped: nobody would answer it yet.
+		pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: append(env, variable+sysfs), Files: []uintptr{0, 1, 2}})
+		if err != nil {
+			err = &StartError{argv[0], err}
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		s.serve()
+	}()
+	status := (&family{command: pid, warn: cfg.Warn}).wait(signals)
+	s.stop()
+	<-served
+	return status, nil
+}
+
+// onSpareThread runs f on a thread that then ends, and takes its filter with it.
+func onSpareThread(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			f()
+			return
+		}
+		// Go never ends the main thread. While we hold it, f gets another.
+		defer runtime.UnlockOSThread()
+		onSpareThread(f)
+	}()
+	<-done
+}

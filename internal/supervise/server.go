@@ -1,0 +1,246 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/nic/driver"
+)
+
+// A server answers trapped calls and works the NIC, on one goroutine.
+type server struct {
+	Config
+	listener  listener
+	watcher   *watcher
+	numbering numbering
+	spaces    addressSpaces
+	pace      pace
+	stopping  atomic.Bool
+
+	nodes    map[string]*deviceNode // by path
+	files    map[inode]*openFile
+	events   map[inode]*eventPipe
+	contexts int // uverbs files among files
+
+	sleepers       []*sleeper
+	checkedSignals time.Time
+	warned         map[string]bool
+}
+
+// A deviceNode is a file of /dev/infiniband.
+type deviceNode struct {
+	number uint64
+	spans  []span // where its descriptors go
+	// open returns our descriptor of a new open file, to give away.
+	open func(thread) (int, error)
+}
+
+// An openFile is a uverbs file or a Node's.
+type openFile struct {
+	node     *deviceNode
+	uverbs   *driver.File
+	commands *commandFile
+}
+
+func newServer(cfg Config) (*server, error) {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return nil, fmt.Errorf("getrlimit: %w", err)
+	}
+	w, err := newWatcher()
+	if err != nil {
+		return nil, err
+	}
+	s := &server{
+		Config: cfg, watcher: w, numbering: newNumbering(limit.Max),
+		spaces: addressSpaces{byPID: make(map[int]*addressSpace)},
+		nodes:  make(map[string]*deviceNode), files: make(map[inode]*openFile), events: make(map[inode]*eventPipe),
+		warned: make(map[string]bool),
+	}
+	const dir = "/dev/infiniband/"
+	uverbs := &deviceNode{number: unix.Mkdev(uverbsMajor, uverbsMinor), spans: s.numbering.anywhere()}
+	uverbs.open = func(t thread) (int, error) { return s.openUverbs(t, uverbs) }
+	s.nodes[dir+uverbsName] = uverbs
+	for _, n := range cfg.Nodes {
+		node := &deviceNode{number: unix.Mkdev(n.Major, n.Minor), spans: s.numbering.written}
+		node.open = func(thread) (int, error) { return s.openNode(node, n.Open) }
+		s.nodes[dir+n.Name] = node
+	}
+	return s, nil
+}
+
+// rules returns what the filter must trap for this server.
+func (s *server) rules() []rule {
+	if len(s.Nodes) == 0 {
+		return rules(nil)
+	}
+	return rules(s.numbering.written)
+}
+
+// serve works until stop is called.
+func (s *server) serve() {
+	// The calls are polled first, so a close that came before one is seen with it.
+	fds := []unix.PollFd{{Fd: int32(s.listener), Events: unix.POLLIN}, {Fd: int32(s.watcher.epoll), Events: unix.POLLIN}}
+	calls, closes := &fds[0], &fds[1]
+	for !s.stopping.Load() {
+		if _, err := unix.Ppoll(fds, s.patience(), nil); err != nil {
+			continue
+		}
+		// Programs take a card to be quicker than a system call, so doorbells
+		// come before commands.
+		if s.contexts > 0 && s.Device.Poll() {
+			s.pace.active()
+		}
+		if closes.Revents != 0 {
+			s.watcher.dispatch()
+		}
+		if calls.Revents&unix.POLLIN != 0 {
+			s.serveCall()
+		} else if calls.Revents&unix.POLLHUP != 0 {
+			calls.Fd = -1 // no program is left
+		}
+		s.tendSleepers()
+	}
+}
+
+func (s *server) stop() {
+	s.stopping.Store(true)
+	s.watcher.wake()
+}
+
+// patience returns how long to wait for a call, or nil for no limit.
+func (s *server) patience() *unix.Timespec {
+	var d time.Duration
+	switch {
+	case s.contexts > 0:
+		d = s.pace.pause()
+	case len(s.sleepers) > 0:
+		d = signalCheck
+	default:
+		return nil
+	}
+	return new(unix.NsecToTimespec(int64(d)))
+}
+
+// warnOnce gives each kind of warning once, as programs tend to try again.
+func (s *server) warnOnce(format string, args ...any) {
+	if !s.warned[format] {
+		s.warned[format] = true
+		s.Warn(format, args...)
+	}
+}
+
+func (s *server) serveCall() {
+	n, err := s.listener.receive()
+	if err != nil {
+		return
+	}
+	c, args := caller{thread(n.tid), s, n.id}, &n.args
+	fd := int(int32(args[0]))
+	a, done := passOn, true
+	switch n.call {
+	case unix.SYS_IOCTL:
+		if f := c.openFile(fd); f != nil && f.uverbs != nil {
+			a = result(0, f.uverbs.Ioctl(c, args[2]))
+			s.pace.active()
+		}
+	case unix.SYS_WRITE:
+		a, done = s.write(c, fd, args[1], args[2])
+	case sysOpen:
+		a = s.open(c, args[0], args[1])
+	case unix.SYS_OPENAT:
+		a = s.open(c, args[1], args[2])
+	case sysStat:
+		a = stat(c, s.nodeAt(c, args[0]), args[1])
+	case unix.SYS_FSTAT:
+		a = stat(c, nodeOf(c, fd), args[1])
+	case unix.SYS_NEWFSTATAT:
+		if fd == unix.AT_FDCWD {
+			a = stat(c, s.nodeAt(c, args[1]), args[2])
+		} else if path, _ := c.shortString(args[1]); path == "" {
+			a = stat(c, nodeOf(c, fd), args[2])
+		}
+	case unix.SYS_DUP:
+		a = s.dup(c, fd, 0, false)
+	case unix.SYS_FCNTL:
+		a = s.dup(c, fd, int(int32(args[2])), int32(args[1]) == unix.F_DUPFD_CLOEXEC)
+	}
+	if done {
+		s.listener.send(n.id, a)
+	}
+}
+
+// nodeAt returns the device file whose path lies at addr, or nil.
+func (s *server) nodeAt(c caller, addr uint64) *deviceNode {
+	path, err := c.shortString(addr)
+	if errors.Is(err, unix.EPERM) {
+		s.warnOnce("%v sees no device, because its memory cannot be read: %v (run adverb as root, or keep the program dumpable and its file readable)", c.thread, err)
+	}
+	if err != nil {
+		return nil
+	}
+	return s.nodes[path]
+}
+
+func nodeOf(c caller, fd int) *deviceNode {
+	if f := c.openFile(fd); f != nil {
+		return f.node
+	}
+	return nil
+}
+
+func stat(c caller, node *deviceNode, addr uint64) answer {
+	if node == nil {
+		return passOn
+	}
+	return result(0, c.writeStat(addr, node))
+}
+
+func (s *server) open(c caller, path, flags uint64) answer {
+	node := s.nodeAt(c, path)
+	if node == nil {
+		return passOn
+	}
+	fd, err := node.open(c.thread)
+	if err != nil {
+		s.warnOnce("cannot open the device for %v: %v", c.thread, err)
+		return result(0, err)
+	}
+	defer closeFD(fd)
+	if err := unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0); err != nil {
+		return result(0, err)
+	}
+	return s.give(c, fd, node, 0, flags&unix.O_CLOEXEC != 0)
+}
+
+// dup keeps a duplicate among the numbers that the filter traps.
+func (s *server) dup(c caller, fd, least int, closeOnExec bool) answer {
+	node := nodeOf(c, fd)
+	if node == nil || least < 0 {
+		return passOn
+	}
+	ours, err := c.borrow(fd)
+	if err != nil {
+		return passOn
+	}
+	defer closeFD(ours)
+	return s.give(c, ours, node, least, closeOnExec)
+}
+
+// give answers a call with a duplicate of our descriptor of a device file.
+func (s *server) give(c caller, fd int, node *deviceNode, least int, closeOnExec bool) answer {
+	number, err := c.freeNumber(node.spans, least)
+	if errors.Is(err, unix.EMFILE) {
+		s.warnOnce("%v has no free descriptor among those that a device file can take, from %d up (raise ulimit -n)", c.thread, node.spans[0].lo)
+	}
+	if err != nil {
+		return result(0, err)
+	}
+	return result(s.listener.addFD(c.id, fd, number, closeOnExec))
+}

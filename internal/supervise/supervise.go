@@ -1,0 +1,66 @@
+// Package supervise shows a software NIC to unmodified programs. It runs them
+// under a seccomp filter that hands it the few system calls that can reach an
+// RDMA device, and answers those as the kernel would.
+//
+// A descriptor that a program gets is a real one, so the kernel does the work of
+// mmap, poll, read, fork and close: an open uverbs file is a memfd, and an event
+// file is a pipe. The filter is not a sandbox.
+package supervise
+
+import (
+	"github.com/adverb-rdma/adverb/internal/nic/driver"
+)
+
+// Config says what the programs see.
+type Config struct {
+	// Name is the device's, such as mlx5_0.
+	Name string
+	// Device must belong to a NIC that polls its doorbells.
+	Device *driver.Device
+	// Nodes are the device files other than the uverbs one.
+	Nodes []Node
+	// Warn tells the user why a program cannot have the device, or why Run waits.
+	Warn func(format string, args ...any)
+}
+
+// A Node is a character device in /dev/infiniband that takes its commands by
+// write(2) and can be polled, as rdma_cm does.
+type Node struct {
+	Name         string
+	Major, Minor uint32
+	// Sysfs holds the node's files, by their paths below /sys.
+	Sysfs map[string]string
+	// Open makes an open file, which calls setReady to say whether it polls as
+	// readable. setReady never blocks or calls back, so any goroutine may call it
+	// with any lock held.
+	Open func(setReady func(bool)) (File, error)
+}
+
+// A File is an open Node. One goroutine makes all the calls on all Files, and also
+// serves the NIC, so none may block.
+type File interface {
+	// Write runs a command, and returns nil or an errno. If it gives EAGAIN and
+	// the descriptor blocks, the caller sleeps: the command is tried again after
+	// each setReady(true), until it gives something else or a signal arrives.
+	Write(c Caller, cmd []byte) error
+	// Close is called once no process has a descriptor of the file.
+	Close()
+}
+
+// A Caller is the thread that wrote a command. It is valid during File.Write.
+type Caller interface {
+	// Read and Write reach its memory, or give EFAULT.
+	Read(addr uint64, b []byte) error
+	Write(addr uint64, b []byte) error
+	// File returns what one of its descriptors is, or nil.
+	File(fd int) File
+}
+
+// StartError says that the command itself could not be started.
+type StartError struct {
+	Command string
+	Err     error
+}
+
+func (e *StartError) Error() string { return e.Command + ": " + e.Err.Error() }
+func (e *StartError) Unwrap() error { return e.Err }

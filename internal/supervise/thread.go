@@ -1,0 +1,209 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A thread is a thread of a supervised program, by its id. The id is safe to use
+// only while the thread waits in a trapped call.
+type thread int
+
+func (t thread) path(name string) string { return "/proc/" + strconv.Itoa(int(t)) + "/" + name }
+
+// Read fills b from the thread's memory.
+func (t thread) Read(addr uint64, b []byte) error {
+	return asFault(transfer(unix.ProcessVMReadv, int(t), b, remote(addr, len(b))))
+}
+
+// Write stores b in the thread's memory.
+func (t thread) Write(addr uint64, b []byte) error {
+	return asFault(transfer(unix.ProcessVMWritev, int(t), b, remote(addr, len(b))))
+}
+
+func asFault(err error) error {
+	if err != nil {
+		return unix.EFAULT
+	}
+	return nil
+}
+
+func remote(addr uint64, n int) unix.RemoteIovec {
+	return unix.RemoteIovec{Base: uintptr(addr), Len: n}
+}
+
+type vmCall func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
+
+// transfer copies between b and pieces of another process, in their order.
+func transfer(call vmCall, pid int, b []byte, pieces ...unix.RemoteIovec) error {
+	if len(b) == 0 {
+		return nil
+	}
+	n, err := call(pid, []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}, pieces, 0)
+	if err == nil && n < len(b) {
+		return unix.EFAULT
+	}
+	return err
+}
+
+// shortString returns the C string at addr, cut to a length that no device
+// file's path reaches.
+func (t thread) shortString(addr uint64) (string, error) {
+	const longest, page = 64, 4096
+	b := make([]byte, longest)
+	// The next page may be unmapped, if the string ends before it.
+	first := min(longest, page-int(addr%page))
+	err := transfer(unix.ProcessVMReadv, int(t), b[:first], remote(addr, first))
+	if err == nil && bytes.IndexByte(b[:first], 0) < 0 {
+		err = transfer(unix.ProcessVMReadv, int(t), b[first:], remote(addr+uint64(first), longest-first))
+	}
+	return unix.ByteSliceToString(b), err
+}
+
+// field returns the value of a "key: value" line in one of the thread's files.
+func (t thread) field(file, key string) string {
+	text, _ := os.ReadFile(t.path(file))
+	for line := range strings.Lines(string(text)) {
+		if value, ok := strings.CutPrefix(line, key+":"); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// pid returns the id of the thread's process, or zero if it has gone.
+func (t thread) pid() int {
+	pid, _ := strconv.Atoi(t.field("status", "Tgid"))
+	return pid
+}
+
+// String names the thread's process for the user.
+func (t thread) String() string {
+	pid := t.pid()
+	return fmt.Sprintf("%s[%d]", thread(pid).field("status", "Name"), pid)
+}
+
+// An inode identifies an open file, whichever descriptor names it.
+type inode struct{ dev, ino uint64 }
+
+func inodeOf(fd int) (inode, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(fd, &st)
+	return inode{st.Dev, st.Ino}, err
+}
+
+// inode returns what a descriptor names, or the zero inode.
+func (t thread) inode(fd int) inode {
+	// Without DONT_SYNC, a program that serves a FUSE file could be asked about
+	// it while it waits for us.
+	var st unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, t.path("fd/"+strconv.Itoa(fd)), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) != nil {
+		return inode{}
+	}
+	return inode{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}
+}
+
+// blocks reports whether a descriptor lacks O_NONBLOCK.
+func (t thread) blocks(fd int) bool {
+	flags, err := strconv.ParseUint(t.field("fdinfo/"+strconv.Itoa(fd), "flags"), 8, 32)
+	return err == nil && flags&unix.O_NONBLOCK == 0
+}
+
+// borrow returns a duplicate of one of the thread's descriptors.
+func (t thread) borrow(fd int) (int, error) {
+	process, err := unix.PidfdOpen(t.pid(), 0)
+	if err != nil {
+		return 0, err
+	}
+	defer closeFD(process)
+	return unix.PidfdGetfd(process, fd, 0)
+}
+
+func closeFD(fd int) { _ = unix.Close(fd) }
+
+// names lists one of the thread's directories.
+func (t thread) names(dir string) ([]string, error) {
+	f, err := os.Open(t.path(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Readdirnames(0)
+}
+
+// freeNumber picks a descriptor number from spans, no less than least.
+func (t thread) freeNumber(spans []span, least int) (int, error) {
+	names, err := t.names("fd")
+	if err != nil {
+		return 0, err
+	}
+	var limit int
+	if _, err := fmt.Sscan(t.limit("Max open files"), &limit); err != nil {
+		return 0, err
+	}
+	used := make(map[int]bool, len(names))
+	for _, name := range names {
+		n, _ := strconv.Atoi(name)
+		used[n] = true
+	}
+	// Other threads may be opening files meanwhile. They get the lowest free
+	// numbers, which we must not take: ours would replace theirs.
+	const margin = 32
+	safe := 0
+	for free := 0; free < margin; safe++ {
+		if !used[safe] {
+			free++
+		}
+	}
+	for _, s := range spans {
+		for n := min(s.hi, limit) - 1; n >= max(s.lo, least, safe); n-- {
+			if !used[n] {
+				return n, nil
+			}
+		}
+	}
+	return 0, unix.EMFILE
+}
+
+// limit returns a resource's soft and hard limits, as text. Unlike prlimit(2),
+// it needs no privilege over a program that has changed its user.
+func (t thread) limit(name string) string {
+	text, _ := os.ReadFile(t.path("limits"))
+	_, rest, _ := strings.Cut(string(text), name)
+	return rest
+}
+
+// checkMapped gives EFAULT unless all n bytes at addr allow the access.
+func (t thread) checkMapped(addr, n uint64, writable bool) error {
+	f, err := os.Open(t.path("maps"))
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	defer f.Close()
+	end := addr + n
+	for lines := bufio.NewScanner(f); end > addr && lines.Scan(); {
+		from, rest, _ := strings.Cut(lines.Text(), "-")
+		to, mode, _ := strings.Cut(rest, " ")
+		lo, _ := strconv.ParseUint(from, 16, 64)
+		hi, _ := strconv.ParseUint(to, 16, 64)
+		switch {
+		case hi <= addr:
+		case lo > addr, !strings.HasPrefix(mode, "r"), writable && !strings.HasPrefix(mode, "rw"):
+			return unix.EFAULT
+		case hi >= end:
+			return nil
+		default:
+			addr = hi
+		}
+	}
+	return unix.EFAULT
+}

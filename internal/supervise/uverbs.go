@@ -1,0 +1,166 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/mem"
+)
+
+// The uverbs device file, as Linux would name and number the first.
+const (
+	uverbsName  = "uverbs0"
+	uverbsMajor = 231
+	uverbsMinor = 192
+)
+
+// devicePages is the memory behind an open uverbs file: a sparse memfd in which
+// each page lies at its mmap offset.
+type devicePages struct {
+	memfd  int
+	mapped map[int64][]byte // guarded by the port
+}
+
+func newDevicePages() (*devicePages, error) {
+	const size = 1 << 36 // beyond any offset that a card hands out
+	fd, err := unix.MemfdCreate(uverbsName, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Ftruncate(fd, size); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		closeFD(fd)
+		return nil, err
+	}
+	return &devicePages{memfd: fd, mapped: make(map[int64][]byte)}, nil
+}
+
+// at implements driver.DevicePages.
+func (p *devicePages) at(offset int64, size int) ([]byte, error) {
+	if b := p.mapped[offset]; b != nil {
+		return b, nil
+	}
+	b, err := unix.Mmap(p.memfd, offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err == nil {
+		p.mapped[offset] = b
+	}
+	return b, err
+}
+
+func (p *devicePages) close() {
+	for _, b := range p.mapped {
+		_ = unix.Munmap(b)
+	}
+	closeFD(p.memfd)
+}
+
+// openUverbs opens the device, and returns the descriptor for the program.
+func (s *server) openUverbs(t thread, node *deviceNode) (int, error) {
+	pages, err := newDevicePages()
+	if err != nil {
+		return 0, err
+	}
+	id, err := inodeOf(pages.memfd)
+	var file *driver.File
+	if err == nil {
+		file, err = s.Device.Open(pages.at)
+	}
+	if err != nil {
+		pages.close()
+		return 0, err
+	}
+	file.Label = t.String()
+	s.files[id] = &openFile{node: node, uverbs: file}
+	s.contexts++
+	closed := func() {
+		file.Close()
+		pages.close()
+		delete(s.files, id)
+		s.contexts--
+	}
+	// The file cannot grow, so with O_APPEND a write(2) fails.
+	fd, err := s.watcher.reopen(pages.memfd, unix.O_APPEND, closed)
+	if err != nil {
+		closed()
+	}
+	return fd, err
+}
+
+// A caller is a thread in a trapped call, as a driver.Client and as a Caller.
+type caller struct {
+	thread
+	server *server
+	id     uint64 // of the call
+}
+
+func (c caller) Pin(addr, n uint64, writable bool) (mem.Region, error) {
+	return c.vouch(c.server.spaces.pin(c.thread, addr, n, writable))
+}
+
+func (c caller) PinPages(addr, n uint64, writable bool) (mem.Pages, error) {
+	r, err := c.Pin(addr, n, writable)
+	if err != nil {
+		return mem.Pages{}, err
+	}
+	return mem.Split(r, addr, n), nil
+}
+
+func (c caller) PinFile(fd int, off, n uint64, writable bool) (mem.Region, error) {
+	return c.vouch(pinFile(c.thread, fd, off, n, writable))
+}
+
+// vouch checks that what was just pinned is the caller's, and does not belong to
+// a process that has taken over its id.
+func (c caller) vouch(r mem.Region, err error) (mem.Region, error) {
+	if err == nil && !c.server.listener.waiting(c.id) {
+		r.Release()
+		return mem.Region{}, unix.EFAULT
+	}
+	return r, err
+}
+
+func (c caller) NewEventFile(size int) (int, driver.EventFile, error) {
+	s := c.server
+	pipe, reader, err := newEventPipe(s.watcher, size, func(p *eventPipe) { delete(s.events, p.id) })
+	if err != nil {
+		return 0, nil, err
+	}
+	defer closeFD(reader)
+	s.events[pipe.id] = pipe
+	fd, err := s.listener.addFD(c.id, reader, lowestFree, true)
+	return fd, pipe, err
+}
+
+func (c caller) EventFile(fd int) driver.EventFile {
+	if pipe := c.server.events[c.inode(fd)]; pipe != nil {
+		return pipe
+	}
+	return nil
+}
+
+func (c caller) File(fd int) File {
+	if f := c.openFile(fd); f != nil && f.commands != nil {
+		return f.commands.File
+	}
+	return nil
+}
+
+// openFile returns the device file that a descriptor names, or nil.
+func (c caller) openFile(fd int) *openFile {
+	if len(c.server.files) == 0 {
+		return nil
+	}
+	return c.server.files[c.inode(fd)]
+}
+
+// writeStat describes a device file in the caller's struct stat.
+func (c caller) writeStat(addr uint64, node *deviceNode) error {
+	return c.Write(addr, dma.BytesOf(&unix.Stat_t{
+		Ino: node.number, Rdev: node.number, Mode: unix.S_IFCHR | 0o666, Nlink: 1, Blksize: 4096,
+	}))
+}
