@@ -13,7 +13,7 @@ type Faults struct {
 	Loss      float64
 	Duplicate float64
 	Reorder   float64 // the next packet overtakes it
-	Corrupt   float64 // the receiver drops it, and counts an ICRC error
+	Corrupt   float64 // a bit flips, so the receiver drops it and counts an ICRC error
 	// Seed picks the random sequence. The same packets meet the same faults.
 	Seed uint64
 }

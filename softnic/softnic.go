@@ -14,6 +14,7 @@ package softnic
 
 import (
 	"fmt"
+	"io"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -35,7 +36,16 @@ type Config struct {
 	// Fabric is the NICs that this one can reach. The default is all those of the
 	// process that name no fabric.
 	Fabric *Fabric
-	// MTU is the port's. The default is 4096.
+	// Wire makes the NIC speak RoCEv2 from UDP port 4791 of Addr, which must then be
+	// an address of this host. It reaches cards, rxe and other processes, and has no
+	// Fabric. RoCE has no authentication: whoever can send to that port can try to
+	// guess keys. Only Linux has the wire.
+	Wire bool
+	// Capture, if set, gets a pcap file of what the NIC sends and receives. The NIC
+	// waits for each Write, which must not call it. Close reports a failure.
+	Capture io.Writer
+	// MTU is the port's. The default is 4096, or on the wire the most that the
+	// network interface carries.
 	MTU verbs.MTU
 	// Latency is the least time that a packet from this NIC is under way.
 	Latency time.Duration
@@ -103,6 +113,7 @@ func New(cfg Config) (*NIC, error) {
 	}
 	n, err := nic.New(nic.Config{
 		Name: cfg.Name, Addr: cfg.Addr, Fabric: cfg.Fabric.inner(), MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
+		Wire: cfg.Wire, Capture: cfg.Capture,
 		Card: connectx.Options{Clock: clockModes[cfg.Clock.Mode], ClockHz: cfg.Clock.Hz, ClockOffset: cfg.Clock.Offset},
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -82,6 +83,9 @@ func (n *NIC) SetLink(up bool) { n.device.SetLink(up) }
 
 // SetAddrs rewrites the GID table.
 func (n *NIC) SetAddrs(addrs ...netip.Addr) error {
+	if n.cfg.Wire {
+		return fmt.Errorf("set addresses of %s: a NIC on the wire keeps the address of its socket: %w", n.Name(), errors.ErrUnsupported)
+	}
 	gids := make([]verbs.GID, len(addrs))
 	for i, a := range addrs {
 		if err := checkAddr(a); err != nil {

@@ -5,7 +5,9 @@ package nic
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -27,6 +29,8 @@ type Config struct {
 	MTU     verbs.MTU
 	Latency time.Duration
 	Manual  bool
+	Wire    bool
+	Capture io.Writer
 
 	InfiniBand bool
 	// These are as in driver.Config.
@@ -45,6 +49,7 @@ type NIC struct {
 	clock      *connectx.Clock
 	device     *driver.Device
 	unregister func()
+	link
 }
 
 var (
@@ -68,15 +73,12 @@ func build(cfg Config) (*NIC, error) {
 	id := serial.Add(1) - 1
 	guid := 0x02ad_0000_0000_0001 + uint64(id)<<8
 	cfg.setDefaults(id, guid)
-	port, err := engine.NewPort(engine.Config{
-		Fabric: cfg.Fabric, GIDs: []verbs.GID{verbs.GIDFromAddr(cfg.Addr)}, InfiniBand: cfg.InfiniBand,
-		MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
-	})
+	link, port, err := openPort(&cfg)
 	if err != nil {
 		return nil, err
 	}
 	card := connectx.New(port, cfg.Card)
-	n := &NIC{cfg: cfg, port: port, clock: card.Clock}
+	n := &NIC{cfg: cfg, port: port, clock: card.Clock, link: link}
 	n.device = driver.New(driver.Config{
 		Port: port, Card: card, GUID: guid,
 		Interface: cmp.Or(cfg.Interface, cfg.Name), MemlockLimit: cfg.MemlockLimit, Polled: cfg.Polled, Trace: cfg.Trace,
@@ -87,7 +89,7 @@ func build(cfg Config) (*NIC, error) {
 	}
 	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device}); err != nil {
 		n.device.Unplug()
-		return nil, err
+		return nil, errors.Join(err, n.link.close())
 	}
 	return n, nil
 }
@@ -104,6 +106,12 @@ func (cfg *Config) check() error {
 		return invalid("latency %v is negative", cfg.Latency)
 	case hz != 0 && (hz < 1e6 || hz > 1e9 || hz%1000 != 0):
 		return invalid("clock frequency %d Hz is not a whole number of kHz from 1 MHz to 1 GHz", hz)
+	case cfg.Wire && !cfg.Addr.IsValid():
+		return invalid("a NIC on the wire needs Addr, an IP address of this host")
+	case cfg.Wire && cfg.Fabric != nil && !cfg.Polled:
+		return invalid("a NIC on the wire reaches others through UDP, so it cannot have a Fabric")
+	case cfg.InfiniBand && (cfg.Wire || cfg.Capture != nil):
+		return invalid("the wire and captures are RoCEv2, and this card's port is InfiniBand")
 	case cfg.Addr.IsValid():
 		return checkAddr(cfg.Addr)
 	}
@@ -125,11 +133,10 @@ func (cfg *Config) setDefaults(id uint32, guid uint64) {
 	if cfg.Name == "" {
 		cfg.Name = fmt.Sprintf("soft%d", id)
 	}
-	if cfg.Fabric == nil {
+	if cfg.Wire {
+		cfg.Fabric = engine.NewFabric()
+	} else if cfg.Fabric == nil {
 		cfg.Fabric = sharedFabric
-	}
-	if cfg.MTU == 0 {
-		cfg.MTU = 4096
 	}
 	switch {
 	case cfg.Addr.IsValid():
@@ -155,5 +162,5 @@ func (n *NIC) Device() *driver.Device { return n.device }
 func (n *NIC) Close() error {
 	n.unregister()
 	n.device.Unplug()
-	return nil
+	return n.link.close()
 }

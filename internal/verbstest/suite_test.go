@@ -21,6 +21,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/internal/nic/connectx"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/internal/verbstest"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -65,6 +66,7 @@ var variants = []variant{
 	{name: "no-clock-page", config: card(connectx.Options{Clock: connectx.NoClockPage})},
 	{name: "oldest", config: card(connectx.Options{StaticUARs: true, CQEVersion0: true, CacheLine128: true, NoBlueFlame: true, ClockHz: 1e9})},
 	{name: "latency", config: nic.Config{Latency: 50 * time.Microsecond}},
+	{name: "wire", config: nic.Config{Wire: true}},
 	{name: "manual", config: nic.Config{Manual: true}},
 	{name: "faults", faults: engine.Faults{Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.01, Seed: 1}},
 }
@@ -78,7 +80,11 @@ func (v variant) target(t *testing.T) verbstest.Target {
 	t.Helper()
 	var target verbstest.Target
 	config := v.config
-	config.Fabric = engine.NewFabric()
+	if config.Wire {
+		config.Addr = testenv.LoopbackAddr(t)
+	} else {
+		config.Fabric = engine.NewFabric()
+	}
 	var nics []*nic.NIC
 	for i := range target.Devices {
 		if i == 0 || !v.alone {

@@ -72,6 +72,8 @@ func (p *Port) mistreat(packet *roce.Packet) {
 	case happens(p.faults.Corrupt):
 		if peer := p.fabric.find(&packet.Route); peer != nil {
 			peer.counters.ICRCErrors++
+		} else if p.cfg.Wire != nil {
+			p.cfg.Wire.Send(packet, max(p.dice.Uint32(), 1))
 		}
 	case happens(p.faults.Reorder) && p.held == nil:
 		p.held, p.heldUntil = packet.Clone(), p.Now()+longestHold
@@ -109,7 +111,19 @@ func (p *Port) releasePackets(now time.Duration) {
 }
 
 func (p *Port) deliver(train *roce.Packet) {
-	switch peer := p.fabric.find(&train.Route); {
+	peer := p.fabric.find(&train.Route)
+	if peer == nil && p.cfg.Wire != nil {
+		p.cfg.Wire.Send(train, 0)
+		return
+	}
+	if p.cfg.Tap != nil {
+		p.cfg.Tap.Train(train)
+	}
+	if peer != nil && peer != p && peer.cfg.Tap != nil {
+		peer.cfg.Tap.Train(train)
+		peer.touch()
+	}
+	switch {
 	case peer == nil || peer.down || train.Longest() > int(peer.cfg.MTU) || peer.inboxBytes > maxInboxBytes:
 		p.counters.Lost += uint64(train.Count())
 	case peer.cfg.Manual:

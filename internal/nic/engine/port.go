@@ -21,6 +21,8 @@ type Config struct {
 	MTU        verbs.MTU
 	Latency    time.Duration // of what it sends
 	Manual     bool          // work is done only by Step
+	Wire       Wire          // or nil; it carries whatever is not for the fabric
+	Tap        Tap           // or nil
 }
 
 // Port is a NIC's one port, with its QPs and keys.
@@ -40,10 +42,14 @@ type Port struct {
 	senders    queue[*QP] // take turns at the link
 	inFlight   int        // unacknowledged packets, at most about window
 	window     int
-	draining   bool        // a goroutine is at the work that callers left
-	attention  atomic.Bool // an empty poll has something to do
-	emptyPolls atomic.Uint32
-	tended     uint64 // packets, at the last Tend
+	// burst is the most packets in a train, which is a QP's turn at the link. A READ
+	// is asked for in pieces of this many, so that the window paces responses too.
+	burst       int
+	minPatience time.Duration
+	draining    bool        // a goroutine is at the work that callers left
+	attention   atomic.Bool // an empty poll has something to do
+	emptyPolls  atomic.Uint32
+	tended      uint64 // packets, at the last Tend
 
 	timers
 	link
@@ -60,12 +66,16 @@ type Port struct {
 // NewPort joins a port to its fabric. The caller is outside Enter.
 func NewPort(cfg Config) (*Port, error) {
 	p := &Port{
-		cfg: cfg, fabric: cfg.Fabric, window: math.MaxInt,
+		cfg: cfg, fabric: cfg.Fabric, window: math.MaxInt, burst: 64, minPatience: time.Millisecond,
 		qps: make(map[uint32]*QP), keys: make(map[uint32]*Key),
 		// Two NICs that numbered their QPs alike would hide a program's mix-ups.
 		lastQPN: firstQPN + rand.Uint32N(0x1000),
 	}
 	p.epoch, p.cfg.GIDs = time.Now(), nil
+	if cfg.Wire != nil {
+		p.useWire(cfg.Wire)
+	}
+	p.attention.Store(cfg.Wire != nil && !cfg.Manual)
 	p.Enter()
 	defer p.Leave()
 	if cfg.InfiniBand {
@@ -91,7 +101,9 @@ func (p *Port) Close() {
 	if p.fabric.byLID[p.lid] == p {
 		delete(p.fabric.byLID, p.lid)
 	}
+	p.flushLink()
 	p.closed = true
+	p.attention.Store(false)
 	p.link = link{}
 	if p.alarm != nil {
 		p.alarm.Stop()
@@ -122,7 +134,12 @@ func (p *Port) GIDs() []verbs.GID { return p.cfg.GIDs }
 func (p *Port) LID() uint16 { return p.lid }
 
 // MTU returns the most payload that the link carries.
-func (p *Port) MTU() verbs.MTU { return p.cfg.MTU }
+func (p *Port) MTU() verbs.MTU {
+	if p.cfg.Wire != nil && !p.closed {
+		p.cfg.MTU = p.cfg.Wire.MTU()
+	}
+	return p.cfg.MTU
+}
 
 // Up reports whether the link is up.
 func (p *Port) Up() bool { return !p.down }

@@ -29,13 +29,12 @@ type recovery struct {
 const (
 	maxWindow      = 1024
 	minWindow      = 4
-	minPatience    = time.Millisecond
 	endlessRetries = 7 // for RNR
 )
 
 func (q *QP) startRequester() {
 	q.recovery = recovery{window: maxWindow, retries: q.Retries, rnrRetries: q.RNRRetries}
-	q.patience = minPatience + 4*q.port.cfg.Latency
+	q.patience = q.port.minPatience + 4*q.port.cfg.Latency
 }
 
 // room returns how many more packets the window allows.
@@ -63,7 +62,7 @@ func (q *QP) progressed(n int) {
 	case q.probes > 0: // perhaps too hasty
 		q.patience = min(q.patience+q.patience/8, time.Second)
 	case q.since != 0 && q.rnrDelay == 0:
-		q.patience = max(q.patience-q.patience/8, 3*(q.port.Now()-q.since), minPatience)
+		q.patience = max(q.patience-q.patience/8, 3*(q.port.Now()-q.since), q.port.minPatience)
 	}
 	q.retries, q.rnrRetries = q.Retries, q.RNRRetries
 	q.rewound, q.rnrDelay, q.probes = false, 0, 0

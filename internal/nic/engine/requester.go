@@ -10,10 +10,6 @@ import (
 // sequence is a PSN that does not wrap.
 type sequence int64
 
-// burst is the most packets in a train, which is a QP's turn at the link. A READ
-// is asked for in pieces of this many, so that the window paces responses too.
-const burst = 64
-
 // requester is the half of a QP that carries out its send queue.
 //
 //	acked <= next <= highest <= assigned
@@ -136,7 +132,7 @@ func (q *QP) finishLocally(r *Request) bool {
 
 // sendData sends the next train of a send or a write.
 func (q *QP) sendData(r *Request) bool {
-	n := min(int(r.end-q.next), burst)
+	n := min(int(r.end-q.next), q.port.burst)
 	if q.service == verbs.RC {
 		if n = min(n, q.room()); n <= 0 {
 			return false
@@ -185,7 +181,7 @@ func (q *QP) addressDatagram(p *roce.Packet, r *Request) {
 func (q *QP) ask(r *Request) bool {
 	// A repeated request must stay within the piece that the responder remembers.
 	done := int(q.next - r.first)
-	n := min(int(r.end-q.next), burst-done%burst)
+	n := min(int(r.end-q.next), q.port.burst-done%q.port.burst)
 	if q.reads.n >= max(int(q.MaxReads), 1) || n > q.room() && q.next > q.acked {
 		return false
 	}

@@ -259,7 +259,7 @@ func (q *QP) sendReply(r *reply) {
 	psn := r.psn + r.sent/uint32(q.MTU)
 	p := q.newAnswer(r.kind, psn, roce.SyndromeAck, r.msn)
 	p.Value = r.value
-	if size := min(r.length-r.sent, uint32(burst*q.MTU)); size > 0 {
+	if size := min(r.length-r.sent, uint32(q.port.burst*q.MTU)); size > 0 {
 		region, off := q.remote(r.rkey, r.addr+uint64(r.sent), size, verbs.RemoteRead)
 		ok := region != nil
 		if ok {

@@ -49,7 +49,10 @@ func (p *Port) hasWork() bool { return p.responders.n > 0 || p.maySend() }
 // settle ends a run: it sets timers, and finds a goroutine for what is left.
 func (p *Port) settle() {
 	p.setDeadlines()
-	if p.cfg.Manual || p.closed {
+	if p.closed {
+		return
+	}
+	if p.flushLink(); p.cfg.Manual {
 		return
 	}
 	next := p.nextDeadline()
@@ -58,7 +61,7 @@ func (p *Port) settle() {
 		p.draining = true
 		go p.drain()
 	}
-	if attention := p.draining || next != 0 || len(p.failed) > 0; attention != p.attention.Load() {
+	if attention := p.draining || next != 0 || len(p.failed) > 0 || p.cfg.Wire != nil; attention != p.attention.Load() {
 		p.attention.Store(attention)
 	}
 }
@@ -88,10 +91,11 @@ func (p *Port) Progress() {
 	}
 }
 
-// Tend sees to what no doorbell announces: timers, and receives on failed QPs. It
-// reports whether the port has moved a packet since the last call, or has work.
+// Tend sees to what no doorbell announces: the wire, timers, and receives on failed
+// QPs. It reports whether the port has moved a packet since the last call, or has work.
 func (p *Port) Tend() bool {
 	if p.attention.Load() {
+		p.ReadWire() // first, as an answer that has come stops a timer
 		p.expire()
 		p.sweep(sweepPerPoll)
 		p.touch()
@@ -114,5 +118,5 @@ func (p *Port) Step() bool {
 		p.receive(packet)
 		return true
 	}
-	return p.work() || p.sweep(len(p.failed)) || p.expire()
+	return p.work() || p.ReadWire() || p.sweep(len(p.failed)) || p.expire()
 }

@@ -90,6 +90,7 @@ func (p *Port) wake() {
 	p.Enter()
 	defer p.Leave()
 	p.alarmAt = 0
+	p.ReadWire()
 	p.expire()
 	p.touch()
 }
@@ -151,6 +152,9 @@ func (p *Port) setDeadline(q *QP, at time.Duration) {
 
 // Armed tells the port that someone now sleeps on one of its CQs.
 func (p *Port) Armed() {
+	if p.cfg.Wire != nil {
+		p.cfg.Wire.Awaited()
+	}
 	if len(p.failed) > 0 && (p.sweepAt == 0 || p.sweepEvery > firstSweep) {
 		p.planSweep(firstSweep)
 	}

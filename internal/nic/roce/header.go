@@ -8,13 +8,16 @@ import (
 
 // Sizes of the headers.
 const (
-	ipv4Len = 20
-	ipv6Len = 40
-	udpLen  = 8
-	bthLen  = 12
-	dethLen = 8
-	immLen  = 4
-	icrcLen = 4
+	ipv4Len   = 20
+	ipv6Len   = 40
+	udpLen    = 8
+	bthLen    = 12
+	dethLen   = 8
+	rethLen   = 16
+	aethLen   = 4
+	atomicLen = 28
+	immLen    = 4
+	icrcLen   = 4
 )
 
 // What follows a network header.
@@ -30,27 +33,24 @@ func (r *Route) IsIPv4() bool { return r.DLID == 0 && r.Dst.Addr().Is4() }
 // and returns the part of b that it wrote: an IPv4 header takes only the last
 // half, and a local InfiniBand packet has no header.
 func (p *Packet) PutGRH(b *[verbs.GRHLen]byte) []byte {
-	n := bthLen + dethLen + (len(p.Payload)+3)&^3 + icrcLen
-	if p.HasImm {
-		n += immLen
-	}
+	n := p.Size()
 	switch {
 	case !p.Global:
 		return nil
 	case p.DLID != 0:
 		return p.putIPv6(b[:], protoBTH, n)
 	case p.IsIPv4():
-		return p.putIPv4(b[verbs.GRHLen-ipv4Len:], 0, udpLen+n)
+		return p.putIPv4(b[verbs.GRHLen-ipv4Len:], udpLen+n)
 	}
 	return p.putIPv6(b[:], protoUDP, udpLen+n)
 }
 
-func (r *Route) putIPv4(b []byte, id uint16, payload int) []byte {
+func (r *Route) putIPv4(b []byte, payload int) []byte {
 	const dontFragment = 0x4000
 	b = b[:ipv4Len]
 	b[0], b[1], b[8], b[9], b[10], b[11] = 0x45, r.TrafficClass, r.HopLimit, protoUDP, 0, 0
 	binary.BigEndian.PutUint16(b[2:], uint16(ipv4Len+payload))
-	binary.BigEndian.PutUint16(b[4:], id)
+	binary.BigEndian.PutUint16(b[4:], 0)
 	binary.BigEndian.PutUint16(b[6:], dontFragment)
 	copy(b[12:], r.Src[12:])
 	copy(b[16:], r.Dst[12:])

@@ -1,0 +1,56 @@
+package nic
+
+import (
+	"cmp"
+	"sync"
+
+	"github.com/adverb-rdma/adverb/internal/nic/capture"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/wire"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// link is what a port has outside the engine: a socket, a capture, or neither.
+type link struct {
+	// close ends both, once the port is closed. It may be repeated.
+	close func() error
+}
+
+// openPort makes the NIC's port. On the wire it also sets cfg.Interface.
+func openPort(cfg *Config) (_ link, port *engine.Port, err error) {
+	ec := engine.Config{
+		Fabric: cfg.Fabric, GIDs: []verbs.GID{verbs.GIDFromAddr(cfg.Addr)}, InfiniBand: cfg.InfiniBand,
+		MTU: cmp.Or(cfg.MTU, 4096), Latency: cfg.Latency, Manual: cfg.Manual,
+	}
+	var tap *capture.Writer
+	if cfg.Capture != nil {
+		if tap, err = capture.New(cfg.Capture); err != nil {
+			return link{}, nil, err
+		}
+		ec.Tap = tap
+	}
+	var udp wire.Link
+	if cfg.Wire {
+		if udp, err = wire.Open(wire.Config{Addr: cfg.Addr, MTU: cfg.MTU, Capture: tap}); err != nil {
+			return link{}, nil, err
+		}
+		ec.Wire, ec.MTU, cfg.Interface = udp, udp.MTU(), udp.Interface()
+	}
+	l := link{close: sync.OnceValue(func() error {
+		if udp != nil {
+			udp.Close()
+		}
+		if tap != nil {
+			return tap.Flush()
+		}
+		return nil
+	})}
+	if port, err = engine.NewPort(ec); err != nil {
+		_ = l.close() // the capture is empty
+		return link{}, nil, err
+	}
+	if udp != nil && !cfg.Manual {
+		udp.Serve(port)
+	}
+	return l, port, nil
+}

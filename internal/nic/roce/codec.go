@@ -1,0 +1,178 @@
+package roce
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Port is RoCEv2's UDP destination port.
+const Port = 4791
+
+// MaxDatagram is the longest UDP payload: a write's only packet, with an immediate.
+const MaxDatagram = bthLen + rethLen + immLen + 4096 + icrcLen
+
+// form is what the low five bits of an opcode say.
+type form struct {
+	kind                    Kind
+	first, last, imm, inval bool
+}
+
+var forms = [32]form{
+	0x00: {kind: Send, first: true},
+	0x01: {kind: Send},
+	0x02: {kind: Send, last: true},
+	0x03: {kind: Send, last: true, imm: true},
+	0x04: {kind: Send, first: true, last: true},
+	0x05: {kind: Send, first: true, last: true, imm: true},
+	0x06: {kind: Write, first: true},
+	0x07: {kind: Write},
+	0x08: {kind: Write, last: true},
+	0x09: {kind: Write, last: true, imm: true},
+	0x0a: {kind: Write, first: true, last: true},
+	0x0b: {kind: Write, first: true, last: true, imm: true},
+	0x0c: {kind: ReadRequest, first: true, last: true},
+	0x0d: {kind: ReadResponse, first: true},
+	0x0e: {kind: ReadResponse},
+	0x0f: {kind: ReadResponse, last: true},
+	0x10: {kind: ReadResponse, first: true, last: true},
+	0x11: {kind: Ack, first: true, last: true},
+	0x12: {kind: AtomicAck, first: true, last: true},
+	0x13: {kind: CompareSwap, first: true, last: true},
+	0x14: {kind: FetchAdd, first: true, last: true},
+	0x16: {kind: Send, last: true, inval: true},
+	0x17: {kind: Send, first: true, last: true, inval: true},
+}
+
+// services holds, for RC, UC and UD, the top bits of their opcodes and the range
+// of the low ones.
+var services = [...]struct{ bits, lowest, highest uint8 }{
+	verbs.RC: {0x00, 0x00, 0x17},
+	verbs.UC: {0x20, 0x00, 0x0b},
+	verbs.UD: {0x60, 0x04, 0x05},
+}
+
+func (p *Packet) opcode() uint8 {
+	want := form{p.Kind, p.First, p.Last, p.HasImm, p.Invalidate}
+	for low := range forms {
+		if forms[low] == want {
+			return services[p.Service].bits | uint8(low)
+		}
+	}
+	return 0xff // the engine makes no such packet, and no receiver takes it
+}
+
+func (p *Packet) hasRETH() bool  { return p.Kind == ReadRequest || p.Kind == Write && p.First }
+func (p *Packet) isAtomic() bool { return p.Kind == CompareSwap || p.Kind == FetchAdd }
+func (p *Packet) hasAETH() bool  { return p.Kind.IsResponse() && (p.First || p.Last) }
+
+func (p *Packet) headerLen() int {
+	n := bthLen
+	switch {
+	case p.Service == verbs.UD:
+		n += dethLen
+	case p.hasRETH():
+		n += rethLen
+	case p.isAtomic():
+		n += atomicLen
+	case p.Kind == AtomicAck:
+		n += aethLen + 8
+	case p.hasAETH():
+		n += aethLen
+	}
+	if p.HasImm || p.Invalidate {
+		n += immLen
+	}
+	return n
+}
+
+// Size returns the length of a single packet's UDP payload.
+func (p *Packet) Size() int { return p.headerLen() + (len(p.Payload)+3)&^3 + icrcLen }
+
+var be = binary.BigEndian
+
+// Append adds a single packet's UDP payload to b. Seal fills in its last four bytes.
+func (p *Packet) Append(b []byte) []byte {
+	pad := -len(p.Payload) & 3
+	flags, psn := uint8(pad<<4), p.PSN
+	if p.Solicited {
+		flags |= 0x80
+	}
+	if p.AckReq {
+		psn |= 1 << 31
+	}
+	b = be.AppendUint32(be.AppendUint32(be.AppendUint16(append(b, p.opcode(), flags), p.PKey), p.DestQP), psn)
+	switch {
+	case p.Service == verbs.UD:
+		b = be.AppendUint32(be.AppendUint32(b, p.QKey), p.SrcQP)
+	case p.hasRETH():
+		b = be.AppendUint32(be.AppendUint32(be.AppendUint64(b, p.Addr), p.RKey), p.Length)
+	case p.isAtomic():
+		b = be.AppendUint64(be.AppendUint64(be.AppendUint32(be.AppendUint64(b, p.Addr), p.RKey), p.Value), p.Compare)
+	case p.hasAETH():
+		if b = be.AppendUint32(b, uint32(p.Syndrome)<<24|p.MSN); p.Kind == AtomicAck {
+			b = be.AppendUint64(b, p.Value)
+		}
+	}
+	if p.HasImm || p.Invalidate {
+		b = be.AppendUint32(b, p.Imm)
+	}
+	var zeros [3 + icrcLen]byte
+	return append(append(b, p.Payload...), zeros[:pad+icrcLen]...)
+}
+
+// Why a datagram is no packet.
+var (
+	ErrLength = errors.New("the length does not suit the opcode")
+	ErrOpcode = errors.New("the opcode or transport version is unknown")
+)
+
+// Parse reads a UDP payload, whose ICRC is the caller's to check. It keeps
+// p.Route, and p.Payload borrows from b.
+func (p *Packet) Parse(b []byte) error {
+	if len(b) < bthLen+icrcLen || len(b)%4 != 0 || len(b) > MaxDatagram {
+		return ErrLength
+	}
+	if !p.parseBTH(b) {
+		return ErrOpcode
+	}
+	start, end := p.headerLen(), len(b)-icrcLen-int(b[1]>>4&3)
+	if start > end || start < end && p.Kind != Send && p.Kind != Write && p.Kind != ReadResponse {
+		return ErrLength
+	}
+	p.Payload = b[start:end]
+	switch h := b[bthLen:start]; {
+	case p.Service == verbs.UD:
+		p.QKey, p.SrcQP = be.Uint32(h), be.Uint32(h[4:])&PSNMask
+	case p.hasRETH():
+		p.Addr, p.RKey, p.Length = be.Uint64(h), be.Uint32(h[8:]), be.Uint32(h[12:])
+	case p.isAtomic():
+		p.Addr, p.RKey, p.Value, p.Compare = be.Uint64(h), be.Uint32(h[8:]), be.Uint64(h[12:]), be.Uint64(h[20:])
+	case p.hasAETH():
+		if p.Syndrome, p.MSN = h[0], be.Uint32(h)&PSNMask; p.Kind == AtomicAck {
+			p.Value = be.Uint64(h[aethLen:])
+		}
+	}
+	if p.HasImm || p.Invalidate {
+		p.Imm = be.Uint32(b[start-immLen:])
+	}
+	return nil
+}
+
+func (p *Packet) parseBTH(b []byte) bool {
+	low := b[0] & 0x1f
+	f := forms[low]
+	for service, s := range services {
+		if b[0]&^0x1f == s.bits && low >= s.lowest && low <= s.highest && f.kind != 0 && b[1]&0xf == 0 {
+			*p = Packet{
+				Route: p.Route, Service: verbs.QPType(service),
+				Kind: f.kind, First: f.first, Last: f.last, HasImm: f.imm, Invalidate: f.inval,
+				Solicited: b[1]&0x80 != 0, PKey: be.Uint16(b[2:]), DestQP: be.Uint32(b[4:]) & PSNMask,
+				AckReq: b[8]&0x80 != 0, PSN: be.Uint32(b[8:]) & PSNMask,
+			}
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,79 @@
+package roce
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"sync"
+)
+
+// A Sealer computes ICRCs: a CRC-32 of a packet and its IP and UDP headers, with
+// the fields that routers change set to ones. The zero Sealer is ready, and serves
+// one goroutine.
+type Sealer struct {
+	head [8 + ipv6Len + udpLen + bthLen]byte // here, as it would escape from a stack
+}
+
+func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
+	const ones = 0xff
+	b := s.head[:8]
+	binary.BigEndian.PutUint64(b, 1<<64-1) // stands for InfiniBand's local header
+	size := udpLen + len(datagram)
+	if r.IsIPv4() {
+		b = append(b, 0x45, ones, byte((ipv4Len+size)>>8), byte(ipv4Len+size), byte(id>>8), byte(id), 0x40, 0, ones, protoUDP, ones, ones)
+		b = append(append(b, r.Src[12:]...), r.Dst[12:]...)
+	} else {
+		b = append(b, 0x6f, ones, ones, ones, byte(size>>8), byte(size), protoUDP, ones)
+		b = append(append(b, r.Src[:]...), r.Dst[:]...)
+	}
+	b = append(b, byte(r.SrcPort>>8), byte(r.SrcPort), Port>>8, Port&0xff, byte(size>>8), byte(size), ones, ones)
+	b = append(b, datagram[:bthLen]...)
+	b[len(b)-bthLen+4] = ones // the congestion bits
+	return crc32.Update(crc32.ChecksumIEEE(b), crc32.IEEETable, datagram[bthLen:len(datagram)-icrcLen])
+}
+
+// Seal writes the ICRC of a datagram that Append made. id is the one that its
+// IPv4 header will have, along with the flag Don't Fragment.
+func (s *Sealer) Seal(r *Route, id uint16, datagram []byte) {
+	binary.LittleEndian.PutUint32(datagram[len(datagram)-icrcLen:], s.sum(r, id, datagram))
+}
+
+// Check verifies a datagram's ICRC. A UDP socket does not show the IPv4 ID, so
+// Check finds the ID that would explain the ICRC, and returns it. That leaves 16
+// of the 32 bits to catch damage, beside the UDP checksum. IPv6 keeps all 32.
+func (s *Sealer) Check(r *Route, datagram []byte) (id uint16, ok bool) {
+	if len(datagram) < bthLen+icrcLen || len(datagram) > MaxDatagram {
+		return 0, false
+	}
+	diff := s.sum(r, 0, datagram) ^ binary.LittleEndian.Uint32(datagram[len(datagram)-icrcLen:])
+	if diff == 0 || !r.IsIPv4() {
+		return 0, diff == 0
+	}
+	// A CRC is linear: the ID added itself, times x^8 for each byte from there on.
+	const idOffset = 4
+	cause := multiply(diff, inversePowers()[ipv4Len-idOffset+udpLen+len(datagram)-icrcLen])
+	return uint16(cause<<8 | cause>>8&0xff), cause>>16 == 0
+}
+
+// The polynomials below are reflected, as in package crc32: the top bit is x^0.
+const one = 1 << 31
+
+// inversePowers holds x^(-8n) at n.
+var inversePowers = sync.OnceValue(func() []uint32 {
+	powers := make([]uint32, ipv4Len+udpLen+MaxDatagram)
+	v := uint32(one)
+	for n := range powers {
+		powers[n] = v
+		for range 8 {
+			v = (v^crc32.IEEE*(v>>31))<<1 | v>>31
+		}
+	}
+	return powers
+})
+
+func multiply(a, b uint32) (product uint32) {
+	for ; a != 0; a <<= 1 {
+		product ^= b * (a >> 31)
+		b = b>>1 ^ crc32.IEEE*(b&1)
+	}
+	return product
+}

@@ -1,0 +1,122 @@
+package wire
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+)
+
+// watcher reads the socket while no user does.
+//
+// A user's empty poll reads the socket itself. If Go's netpoller watched it too,
+// each packet would also wake a thread to no purpose. So the netpoller watches an
+// epoll file instead, in which the socket is armed only while nobody polls.
+type watcher struct {
+	epollFD int
+	epoll   *os.File
+	awaited atomic.Bool   // a user has gone to sleep since the last look
+	wake    chan struct{} // ends a rest
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// restLength is how long packets can wait after a user stops polling without
+// going to sleep on a CQ.
+const restLength = time.Millisecond
+
+func (l *link) initWatcher() (err error) {
+	if l.epollFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return fmt.Errorf("create an epoll file: %w", err)
+	}
+	if err = unix.SetNonblock(l.epollFD, true); err == nil {
+		err = unix.EpollCtl(l.epollFD, unix.EPOLL_CTL_ADD, l.fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+	}
+	if err != nil {
+		unix.Close(l.epollFD)
+		return fmt.Errorf("watch the socket: %w", err)
+	}
+	l.epoll = os.NewFile(uintptr(l.epollFD), "epoll")
+	l.wake, l.stop = make(chan struct{}, 1), make(chan struct{})
+	return nil
+}
+
+func (l *link) Awaited() {
+	if !l.awaited.Swap(true) {
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (l *link) Serve(port *engine.Port) {
+	l.running.Go(func() {
+		conn, err := l.epoll.SyscallConn()
+		if err != nil {
+			return // closed already
+		}
+		timer, polls := time.NewTimer(restLength), port.Polls()
+		defer timer.Stop()
+		// Read parks between calls of the function, until the file is closed.
+		_ = conn.Read(func(uintptr) bool {
+			for turn := 1; ; turn++ {
+				if l.polled(port, &polls) && !l.rest(port, timer, &polls) {
+					return true
+				}
+				port.Enter()
+				more := port.ReadWire()
+				port.Leave()
+				if !more {
+					return false
+				}
+				if turn%4 == 0 { // a flood must not starve the port's users
+					runtime.Gosched()
+				}
+			}
+		})
+	})
+}
+
+// polled reports whether users have been polling busily, with none asleep.
+func (l *link) polled(port *engine.Port, last *uint32) bool {
+	const busy = 64 // a wait makes only a few polls before it sleeps
+	now := port.Polls()
+	n := now - *last
+	*last = now
+	return !l.awaited.Swap(false) && n >= busy
+}
+
+// rest leaves the socket to the pollers for as long as they keep at it. It reports
+// false if the link is closing.
+func (l *link) rest(port *engine.Port, timer *time.Timer, polls *uint32) bool {
+	l.watchFor(0)
+	defer l.watchFor(unix.EPOLLIN)
+	for first := true; first || l.polled(port, polls); first = false {
+		timer.Reset(restLength)
+		select {
+		case <-timer.C:
+		case <-l.wake:
+		case <-l.stop:
+			return false
+		}
+	}
+	return true
+}
+
+func (l *link) watchFor(events uint32) {
+	// It cannot fail: both files are open, and the socket was added.
+	_ = unix.EpollCtl(l.epollFD, unix.EPOLL_CTL_MOD, l.fd, &unix.EpollEvent{Events: events})
+}
+
+func (l *link) stopWatcher() {
+	close(l.stop)
+	l.epoll.Close()
+	l.running.Wait()
+}
