@@ -118,7 +118,8 @@ func (q *qp) chooseStamps() error {
 		if c.realTime && mode != RealTime && mode != RealTimeOnly || stamped && !c.realTime && mode == RealTimeOnly {
 			return syscall.EOPNOTSUPP
 		}
-		q.Config.Stamped = q.Config.Stamped || stamped
+		// A card stamps every CQE, and libmlx5 counts on that: it may leave the flag out.
+		q.Config.Stamped = q.Config.Stamped || stamped || q.ctx.file.Device.Polled
 	}
 	// Where both formats exist, a CQ that asks for neither counts as free-running.
 	if mode == RealTime && q.sendCQ.realTime != q.recvCQ.realTime {
