@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -73,13 +74,20 @@ func Supervised(tb testing.TB, flags []string, argv ...string) *exec.Cmd {
 	return cmd
 }
 
-// FreePort returns a TCP port that nothing listens on.
+// FreePort returns a TCP port that nothing listens on. It lies below the range
+// from which Linux gives ports to clients, so that none takes it meanwhile.
 func FreePort(tb testing.TB) int {
 	tb.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
+	const first, ephemeral = 10000, 32768
+	for attempt := 1; ; attempt++ {
+		port := first + rand.IntN(ephemeral-first)
+		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+		if err == nil {
+			_ = l.Close()
+			return port
+		}
+		if attempt == 100 {
+			tb.Fatal(err)
+		}
 	}
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr).Port
 }
