@@ -41,6 +41,7 @@ type QP struct {
 	qp         provider.QP
 	send, recv workQueue
 
+	pd      *PD
 	num     uint32
 	config  QPConfig
 	view    atomic.Pointer[qpView] // replaced under h.ctl
@@ -80,7 +81,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if config.SendCQ == nil || config.RecvCQ == nil {
 		return nil, d.wrap(op, invalid("SendCQ and RecvCQ must both be set, if only to the same CQ"))
 	}
-	qp := &QP{config: config}
+	qp := &QP{pd: pd, config: config}
 	qp.send.init(qp, config.SendCQ, provider.Send)
 	qp.recv.init(qp, config.RecvCQ, provider.Recv)
 	qp.h.kind, qp.h.owner, qp.h.gates = "QP", qp, []*guard{&qp.send.guard, &qp.recv.guard}

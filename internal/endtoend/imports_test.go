@@ -50,7 +50,7 @@ func within(path string, trees []string) bool {
 func TestImportsRunDownward(t *testing.T) {
 	var (
 		vocabulary = []string{"verbs", "internal/route"}
-		shared     = append([]string{"internal/abi", "internal/dma", "internal/clockpage", "internal/uverbs", "golang.org/x/sys"}, vocabulary...)
+		shared     = append([]string{"internal/abi", "internal/dma", "internal/clockpage", "internal/uverbs", "internal/ucma", "golang.org/x/sys"}, vocabulary...)
 		library    = append([]string{"adverb", "internal/provider"}, shared...)
 		device     = append([]string{"internal/nic", "golang.org/x/net", "github.com/gopacket"}, shared...)
 	)
@@ -66,6 +66,8 @@ func TestImportsRunDownward(t *testing.T) {
 		"softnic":            device,
 		"adverb":             library,
 		"internal/verbstest": library,
+		"internal/ucma":      shared,
+		"rdmacm":             library,
 	}
 	for _, goos := range []string{"linux", "darwin", "windows"} {
 		graph := dependencies(t, goos)

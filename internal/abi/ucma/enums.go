@@ -1,0 +1,29 @@
+package ucma
+
+//abi:include rdma/rdma_cma.h
+
+// The kernel's headers for user space leave these out; librdmacm has the same values.
+// Events.
+const (
+	RDMA_CM_EVENT_ADDR_RESOLVED    = 0
+	RDMA_CM_EVENT_ADDR_ERROR       = 1
+	RDMA_CM_EVENT_ROUTE_RESOLVED   = 2
+	RDMA_CM_EVENT_ROUTE_ERROR      = 3
+	RDMA_CM_EVENT_CONNECT_REQUEST  = 4
+	RDMA_CM_EVENT_CONNECT_RESPONSE = 5
+	RDMA_CM_EVENT_CONNECT_ERROR    = 6
+	RDMA_CM_EVENT_UNREACHABLE      = 7
+	RDMA_CM_EVENT_REJECTED         = 8
+	RDMA_CM_EVENT_ESTABLISHED      = 9
+	RDMA_CM_EVENT_DISCONNECTED     = 10
+	RDMA_CM_EVENT_DEVICE_REMOVAL   = 11
+	RDMA_CM_EVENT_MULTICAST_JOIN   = 12
+	RDMA_CM_EVENT_MULTICAST_ERROR  = 13
+	RDMA_CM_EVENT_ADDR_CHANGE      = 14
+	RDMA_CM_EVENT_TIMEWAIT_EXIT    = 15
+)
+
+// The Q_Key of the UDP port space.
+const (
+	RDMA_UDP_QKEY = 0x1234567
+)

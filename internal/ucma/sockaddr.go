@@ -1,0 +1,61 @@
+package ucma
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"strconv"
+)
+
+// Linux's address families and the sizes of their sockaddrs, on any host.
+const (
+	afInet, sizeInet   = 2, 16
+	afInet6, sizeInet6 = 10, 28
+)
+
+// PutAddr writes a as a Linux sockaddr, to at least 28 zero bytes, and returns its
+// size. It writes nothing for the zero AddrPort.
+func PutAddr(b []byte, a netip.AddrPort) uint16 {
+	ip := a.Addr()
+	if !ip.IsValid() {
+		return 0
+	}
+	binary.BigEndian.PutUint16(b[2:], a.Port())
+	if ip.Is4() {
+		binary.NativeEndian.PutUint16(b, afInet)
+		copy(b[4:], ip.AsSlice())
+		return sizeInet
+	}
+	binary.NativeEndian.PutUint16(b, afInet6)
+	copy(b[8:], ip.AsSlice())
+	binary.NativeEndian.PutUint32(b[24:], scopeOf(ip.Zone()))
+	return sizeInet6
+}
+
+// ParseAddr reads a Linux sockaddr from at least 28 bytes, and returns its size,
+// which is zero unless the family is IPv4 or IPv6. A zone is an interface's number.
+func ParseAddr(b []byte) (a netip.AddrPort, size uint16) {
+	port := binary.BigEndian.Uint16(b[2:])
+	switch binary.NativeEndian.Uint16(b) {
+	case afInet:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[4:])), port), sizeInet
+	case afInet6:
+		ip := netip.AddrFrom16([16]byte(b[8:]))
+		if scope := binary.NativeEndian.Uint32(b[24:]); scope != 0 && ip.IsLinkLocalUnicast() {
+			ip = ip.WithZone(strconv.FormatUint(uint64(scope), 10))
+		}
+		return netip.AddrPortFrom(ip, port), sizeInet6
+	}
+	return netip.AddrPort{}, 0
+}
+
+// scopeOf gives zero for an unknown interface, which the kernel refuses.
+func scopeOf(zone string) uint32 {
+	if n, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
+		return uint32(n)
+	}
+	if link, err := net.InterfaceByName(zone); err == nil {
+		return uint32(link.Index)
+	}
+	return 0
+}

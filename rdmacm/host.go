@@ -1,0 +1,122 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/internal/ucma"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
+)
+
+// A host is what has a connection manager: a software NIC or, if zero, the kernel.
+type host struct {
+	name string
+	soft ucma.Soft
+}
+
+func softHost(name string) (host, bool) {
+	soft, ok := uverbs.SoftDevice(name).(ucma.Soft)
+	return host{name, soft}, ok
+}
+
+// nodes lists the host's devices.
+func (h host) nodes() ([]*uverbs.Node, error) {
+	nodes, err := uverbs.Discover()
+	nodes = slices.DeleteFunc(nodes, func(n *uverbs.Node) bool {
+		return (n.Soft != nil) != (h.soft != nil) || h.soft != nil && n.Name != h.name
+	})
+	if len(nodes) > 0 {
+		return nodes, nil
+	}
+	return nil, err
+}
+
+// hostsFor returns the hosts that may serve an address, the likeliest first. local
+// says that it must be their own, or a wildcard.
+func hostsFor(device string, addr netip.Addr, local bool) ([]host, error) {
+	if device != "" {
+		return hostOf(device)
+	}
+	var byReach [ucma.Local + 1][]host
+	for _, name := range uverbs.SoftNames() {
+		if h, ok := softHost(name); ok {
+			reach := ucma.Loopback
+			if !addr.IsUnspecified() {
+				reach = h.soft.Reach(addr)
+			}
+			byReach[reach] = append(byReach[reach], h)
+		}
+	}
+	if owners := byReach[ucma.Local]; len(owners) > 1 {
+		var names []string
+		for _, h := range owners {
+			names = append(names, h.name)
+		}
+		return nil, invalid("the software NICs %s all have the address %v; name one in Config.Device", strings.Join(names, ", "), addr)
+	} else if len(owners) == 1 {
+		return owners, nil
+	}
+
+	var hosts []host
+	nodes, err := host{}.nodes()
+	if len(nodes) > 0 {
+		hosts = append(hosts, host{})
+	}
+	hosts = append(hosts, byReach[ucma.Loopback]...)
+	if !local {
+		hosts = append(hosts, byReach[ucma.Remote]...)
+	}
+	if len(hosts) == 0 {
+		return nil, errors.Join(err, fmt.Errorf("%w serves %v (the kernel has none; softnic.New makes one in software)", adverb.ErrNoDevice, addr))
+	}
+	return hosts, nil
+}
+
+func hostOf(device string) ([]host, error) {
+	if h, ok := softHost(device); ok {
+		return []host{h}, nil
+	}
+	node, err := uverbs.Find(device)
+	switch {
+	case err != nil:
+		return nil, err
+	case node == nil:
+		return nil, fmt.Errorf("Config.Device is %q: %w", device, adverb.ErrNoDevice)
+	case node.Soft != nil:
+		return nil, fmt.Errorf("%s has no connection manager: %w", device, errors.ErrUnsupported)
+	}
+	return []host{{}}, nil
+}
+
+// lookUp turns "host:port" into addresses, IPv4 first. An empty host is "::".
+func lookUp(ctx context.Context, address string) ([]netip.AddrPort, error) {
+	name, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, invalid("the address is not of the form host:port")
+	}
+	port, err := strconv.ParseUint(service, 10, 16)
+	if err != nil {
+		return nil, invalid("the port %q is not a number from 0 to 65535", service)
+	}
+	ips := []netip.Addr{netip.IPv6Unspecified()}
+	if ip, err := netip.ParseAddr(name); err == nil {
+		ips[0] = ip
+	} else if name != "" {
+		if ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", name); err != nil {
+			return nil, err
+		}
+	}
+	addrs := make([]netip.AddrPort, len(ips))
+	for i, ip := range ips {
+		addrs[i] = netip.AddrPortFrom(ip.Unmap(), uint16(port))
+	}
+	slices.SortStableFunc(addrs, func(a, b netip.AddrPort) int { return a.Addr().BitLen() - b.Addr().BitLen() })
+	return addrs, nil
+}

@@ -1,0 +1,193 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
+	"github.com/adverb-rdma/adverb/internal/ucma"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// ends is what a Route, a Request and a Conn say of themselves.
+type ends struct {
+	device        string
+	source        verbs.Source
+	local, remote netip.AddrPort
+}
+
+// Device returns the name of the device, for adverb.Open.
+func (e *ends) Device() string { return e.device }
+
+// Source returns the device's port and address, for QPConfig.Source.
+func (e *ends) Source() verbs.Source { return e.source }
+
+// LocalAddr returns this end's address.
+func (e *ends) LocalAddr() netip.AddrPort { return e.local }
+
+// RemoteAddr returns the peer's address.
+func (e *ends) RemoteAddr() netip.AddrPort { return e.remote }
+
+// A notice is an event, or the end of all events.
+type notice struct {
+	*ucma.Event
+	child *id // that a request made
+	err   error
+}
+
+// An id is an rdma_cm_id. One goroutine at a time runs its commands, and none after
+// destroy, when its number may be another's.
+type id struct {
+	ucma.ID
+	hub *hub
+	uid uint64
+	cfg *Config
+	ud  bool
+
+	ends  ends
+	node  *uverbs.Node
+	iwarp bool
+	busy  sync.WaitGroup // a command that its caller has stopped waiting for
+
+	mu      sync.Mutex
+	handler func(notice) // of a listener, or a connection that is up
+	notices chan notice  // until there is a handler
+}
+
+func newID(cfg *Config, ud bool) *id {
+	// A handshake ends at the first event that it did not await, and a connection at
+	// the first that is not ignored, so no more than this can matter.
+	const mostNotices = 4
+	return &id{cfg: cfg, ud: ud, notices: make(chan notice, mostNotices)}
+}
+
+func createID(at host, cfg *Config, ud bool) (*id, error) {
+	x, space := newID(cfg, ud), uint16(abi.RDMA_PS_TCP)
+	if ud {
+		space = abi.RDMA_PS_UDP
+	}
+	err := join(at, x)
+	if err != nil {
+		return nil, err
+	}
+	if x.ID, err = x.hub.channel.CreateID(x.uid, space); err != nil {
+		x.hub.leave(x)
+		if errors.Is(err, syscall.EACCES) {
+			err = fmt.Errorf("%w (the kernel refuses a process that has changed its credentials since it opened %s)", err, ucma.Path)
+		}
+		return nil, err
+	}
+	if cfg.TrafficClass != 0 {
+		if err := x.SetOption(abi.RDMA_OPTION_ID_TOS, []byte{cfg.TrafficClass}); err != nil {
+			x.destroy()
+			return nil, fmt.Errorf("set the traffic class: %w", err)
+		}
+	}
+	return x, nil
+}
+
+// destroy must be called once.
+func (x *id) destroy() {
+	x.busy.Wait()
+	_ = x.Destroy() // if it fails, the ID goes with the hub's file
+	x.hub.leave(x)
+}
+
+// locate finds the ID's device and addresses.
+func (x *id) locate() error {
+	route, err := x.QueryRoute()
+	if err != nil {
+		return goneIfLost(err)
+	}
+	x.ends.local, x.ends.remote = route.Local, route.Remote
+	if route.Port == 0 {
+		return nil
+	}
+	if x.node, err = x.hub.nodeOf(&route); err != nil {
+		return err
+	}
+	x.ends.device, x.ends.source = x.node.Name, verbs.Source{Port: route.Port}
+	if x.iwarp = x.node.IsIWARP(); !x.iwarp {
+		x.ends.source.GID = route.GID
+	}
+	if want := x.cfg.Device; want != "" && want != x.node.Name {
+		return fmt.Errorf("the address belongs to %s, not %s: %w (choose a local address of %[2]s)", x.node.Name, want, syscall.EADDRNOTAVAIL)
+	}
+	return nil
+}
+
+// goneIfLost names the errno of a command on an ID whose device was removed.
+func goneIfLost(err error) error {
+	if errors.Is(err, syscall.ENXIO) {
+		return verbs.ErrDeviceGone
+	}
+	return err
+}
+
+// deliver runs on the hub's goroutine.
+func (x *id) deliver(n notice) {
+	if n.err == nil && n.Type > abi.RDMA_CM_EVENT_DEVICE_REMOVAL {
+		return // multicast, ADDR_CHANGE, TIMEWAIT_EXIT and any that are newer are only news
+	}
+	x.mu.Lock()
+	handler := x.handler
+	if handler == nil && n.child == nil {
+		select {
+		case x.notices <- n:
+		default:
+		}
+	}
+	x.mu.Unlock()
+	if handler != nil {
+		handler(n)
+	} else if n.child != nil {
+		n.child.destroy()
+	}
+}
+
+// handle gives all notices to f, beginning with those that nobody awaited.
+func (x *id) handle(f func(notice)) {
+	x.mu.Lock()
+	x.handler = f
+	x.mu.Unlock()
+	for len(x.notices) > 0 {
+		f(<-x.notices)
+	}
+}
+
+// await returns the next event, with an error unless it is of the type wanted.
+func (x *id) await(ctx context.Context, want uint32) (*ucma.Event, error) {
+	select {
+	case n := <-x.notices:
+		if n.err == nil && n.Type != want {
+			n.err = errorOf(n.Event, x.ud)
+		}
+		return n.Event, n.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// A ticket holds an ID until one caller takes it.
+type ticket struct {
+	mu sync.Mutex
+	x  *id
+}
+
+var errUsed = fmt.Errorf("it has been used or closed: %w", os.ErrClosed)
+
+func (t *ticket) take() (*id, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	x := t.x
+	if t.x = nil; x == nil {
+		return nil, errUsed
+	}
+	return x, nil
+}

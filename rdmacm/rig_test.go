@@ -1,0 +1,161 @@
+package rdmacm_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A network is two ends that can reach each other, which may be one device.
+type network struct {
+	client, server rdmacm.Config
+	ip             string // the server's
+	iwarp          bool
+	lossy          bool
+}
+
+func get[T any](v T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		if err != nil {
+			tb.Fatal(err)
+		}
+		return v
+	}
+}
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func wantError(tb testing.TB, err, want error) {
+	tb.Helper()
+	if !errors.Is(err, want) {
+		tb.Fatalf("got the error %v, want %v", err, want)
+	}
+}
+
+// patience bounds a test that would otherwise hang.
+func patience(tb testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	tb.Cleanup(cancel)
+	return ctx
+}
+
+// start runs f beside the test, and returns a function that waits for it.
+func start[T any](f func() (T, error)) func() (T, error) {
+	var v T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		v, err = f()
+		done <- err
+	}()
+	return func() (T, error) {
+		err := <-done
+		return v, err
+	}
+}
+
+func (n network) listen(tb testing.TB) *rdmacm.Listener {
+	tb.Helper()
+	l := get(rdmacm.Listen(patience(tb), net.JoinHostPort(n.ip, "0"), &n.server))(tb)
+	tb.Cleanup(func() { check(tb, l.Close()) })
+	return l
+}
+
+func (n network) resolve(tb testing.TB, l *rdmacm.Listener) *rdmacm.Route {
+	tb.Helper()
+	r := get(rdmacm.Resolve(patience(tb), l.Addr().String(), &n.client))(tb)
+	tb.Cleanup(func() { check(tb, r.Close()) })
+	return r
+}
+
+func (n network) dial(ctx context.Context, l *rdmacm.Listener) func() (*rdmacm.Conn, error) {
+	return start(func() (*rdmacm.Conn, error) { return rdmacm.Dial(ctx, l.Addr().String(), &n.client) })
+}
+
+// pair returns both ends of a connection, with QPs that the package made.
+func (n network) pair(tb testing.TB) (client, server *rdmacm.Conn) {
+	tb.Helper()
+	ctx, l := patience(tb), n.listen(tb)
+	dialed := n.dial(ctx, l)
+	server = keep(tb, get(get(l.Next(ctx))(tb).Accept(ctx, nil, nil))(tb))
+	return keep(tb, get(dialed())(tb)), server
+}
+
+func keep(tb testing.TB, c *rdmacm.Conn) *rdmacm.Conn {
+	tb.Cleanup(func() { check(tb, c.Close()) })
+	return c
+}
+
+// newQP makes a QP on a device of its own, with a CQ for each queue.
+func newQP(tb testing.TB, device string, config adverb.QPConfig) *adverb.QP {
+	tb.Helper()
+	dev := get(adverb.Open(device))(tb)
+	tb.Cleanup(func() { check(tb, dev.Close()) })
+	config.SendCQ, config.RecvCQ = get(dev.NewCQ(adverb.CQConfig{}))(tb), get(dev.NewCQ(adverb.CQConfig{}))(tb)
+	return get(get(dev.NewPD())(tb).NewQP(config))(tb)
+}
+
+func alloc(tb testing.TB, qp *adverb.QP, access verbs.Access) *adverb.MR {
+	tb.Helper()
+	mr := get(qp.PD().AllocMR(4096, verbs.LocalWrite|access))(tb)
+	tb.Cleanup(func() { check(tb, mr.Close()) })
+	return mr
+}
+
+// expect posts a receive, and returns a function that waits for its message.
+func expect(tb testing.TB, qp *adverb.QP) func() (string, error) {
+	tb.Helper()
+	mr := alloc(tb, qp, 0)
+	get(qp.PostRecv(verbs.RecvWR{Buf: mr.SGE(0, mr.Len())}))(tb)
+	return func() (string, error) {
+		wc, err := qp.Config().RecvCQ.WaitOne(patience(tb))
+		if err != nil {
+			return "", err
+		}
+		return string(mr.Bytes()[:wc.Len]), nil
+	}
+}
+
+func run(ctx context.Context, qp *adverb.QP, wr verbs.SendWR) error {
+	if _, err := qp.PostSend(wr); err != nil {
+		return err
+	}
+	_, err := qp.Config().SendCQ.WaitOne(ctx)
+	return err
+}
+
+func message(text string) verbs.SendWR { return verbs.SendWR{Op: verbs.OpSend, Inline: []byte(text)} }
+
+func transfer(tb testing.TB, from, to *adverb.QP) {
+	tb.Helper()
+	arrived := expect(tb, to)
+	check(tb, run(patience(tb), from, message("hello")))
+	if got := get(arrived())(tb); got != "hello" {
+		tb.Fatalf("received %q, want hello", got)
+	}
+}
+
+func awaitEnd(tb testing.TB, c *rdmacm.Conn, want error) {
+	tb.Helper()
+	select {
+	case <-c.Done():
+	case <-patience(tb).Done():
+	}
+	wantError(tb, c.Err(), want)
+}

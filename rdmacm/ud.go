@@ -1,0 +1,91 @@
+package rdmacm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/adverb-rdma/adverb"
+	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// QKey is the Q_Key that a UD QP must have to be found by its address (RDMA_UDP_QKEY).
+// A client's QP needs it too, for a stock server's replies.
+const QKey = abi.RDMA_UDP_QKEY
+
+// A Service is a UD QP that was found by its address. To send to it, make an AH from
+// Path on Device, and use its Dest(QPN, QKey).
+type Service struct {
+	Device      string
+	Path        verbs.AHAttr
+	QPN, QKey   uint32
+	PrivateData []byte // what the peer gave to Request.Answer
+}
+
+// LookupUD asks the listener at "host:port" for its UD QP (rdma_connect in RDMA_PS_UDP).
+// data may have 180 bytes. The errors are those of Dial, and on iWARP, which has no UD,
+// errors.ErrUnsupported. cfg may be nil.
+func LookupUD(ctx context.Context, address string, data []byte, cfg *Config) (Service, error) {
+	s, err := lookupUD(ctx, address, data, cfg)
+	return s, wrap("look up", address, err)
+}
+
+func lookupUD(ctx context.Context, address string, data []byte, cfg *Config) (Service, error) {
+	if err := checkData(data, maxLookupData); err != nil {
+		return Service{}, err
+	}
+	x, err := resolve(ctx, address, cfg, true)
+	if err != nil {
+		return Service{}, err
+	}
+	defer x.destroy()
+	if x.iwarp {
+		return Service{}, fmt.Errorf("%s is an iWARP device, which has no UD: %w", x.ends.device, errors.ErrUnsupported)
+	}
+	if err := x.Connect(abi.ConnParam{}, data); err != nil {
+		return Service{}, goneIfLost(err)
+	}
+	e, err := x.await(ctx, abi.RDMA_CM_EVENT_ESTABLISHED)
+	if err != nil {
+		return Service{}, err
+	}
+	p, answer := e.UD()
+	return Service{Device: x.ends.device, Path: x.pathOf(&p.AHAttr), QPN: p.QPNum, QKey: p.QKey, PrivateData: answer}, nil
+}
+
+// ListenUD is Listen for the requests of LookupUD, which take Request.Answer or
+// Request.Reject. Its ports are apart from those of Listen. A lookup whose answer is
+// lost comes again, as a new request.
+func ListenUD(ctx context.Context, address string, cfg *Config) (*Listener, error) {
+	l, err := listen(ctx, address, cfg, true)
+	return l, wrap("listen for lookups on", address, err)
+}
+
+// Answer tells the peer of LookupUD to send to qp, a UD QP on r.Device that has QKey.
+// One QP may serve any number of peers. data may have 136 bytes. It does not block.
+func (r *Request) Answer(qp *adverb.QP, data []byte) error {
+	return wrap("answer", r.remote, r.answer(qp, data))
+}
+
+func (r *Request) answer(qp *adverb.QP, data []byte) error {
+	switch {
+	case !r.ud:
+		return invalid("a request from Listen takes Accept")
+	case qp == nil:
+		return invalid("the QP is nil")
+	}
+	if err := cmp.Or(checkData(data, maxAnswerData), r.checkQP(qp, verbs.UD)); err != nil {
+		return err
+	}
+	if got := qp.Endpoint().QKey; got != QKey {
+		return invalid("the QP has the Q_Key %#x, and peers will send with %#x; set QPConfig.QKey to rdmacm.QKey", got, QKey)
+	}
+	x, err := r.ticket.take()
+	if err != nil {
+		return err
+	}
+	defer x.destroy()
+	return goneIfLost(x.Accept(x.uid, abi.ConnParam{QPNum: qp.Num()}, data))
+}
