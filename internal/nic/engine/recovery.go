@@ -58,18 +58,26 @@ func (q *QP) progressed(n int) {
 		q.reads.drop()
 	}
 	q.window = min(q.window+max(n/8, 1), maxWindow)
-	switch {
-	case q.probes > 0: // perhaps too hasty
-		q.patience = min(q.patience+q.patience/8, time.Second)
-	case q.since != 0 && q.rnrDelay == 0:
-		q.patience = max(q.patience-q.patience/8, 3*(q.port.Now()-q.since), q.port.minPatience)
-	}
+	q.adaptPatience()
 	q.retries, q.rnrRetries = q.Retries, q.RNRRetries
 	q.rewound, q.rnrDelay, q.probes = false, 0, 0
 	q.restartTimer()
 	q.charge()
 	if q.cursor < q.pending.n || q.state == verbs.StateSQD {
 		q.Doorbell()
+	}
+}
+
+// adaptPatience keeps the early retry a few round trips away. After a retry there
+// is no telling which copy was answered, so that only hints that it was hasty.
+func (q *QP) adaptPatience() {
+	if q.probes > 0 {
+		q.patience = min(q.patience+q.patience/8, time.Second)
+		return
+	}
+	q.patience = max(q.patience-q.patience/16, q.port.minPatience)
+	if q.since != 0 && q.rnrDelay == 0 {
+		q.patience = max(q.patience, 3*(q.port.Now()-q.since))
 	}
 }
 

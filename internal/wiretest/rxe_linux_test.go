@@ -1,0 +1,79 @@
+package wiretest
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/internal/testenv"
+	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// swap gives the other side of the VM a value, and returns the one that it gives.
+func swap[T any](e *end, side, topic string, mine T) (theirs T) {
+	path := func(side string) string { return filepath.Join(testenv.Scratch(), topic+"."+side) }
+	text, err := json.Marshal(mine)
+	check(e.t, err)
+	check(e.t, os.WriteFile(path(side), text, 0o600))
+	other := map[string]string{"host": "guest", "guest": "host"}[side]
+	e.until("the "+other+"'s "+topic, func() bool {
+		time.Sleep(10 * time.Millisecond)
+		text, err := os.ReadFile(path(other))
+		return err == nil && json.Unmarshal(text, &theirs) == nil
+	})
+	return theirs
+}
+
+// meet runs the mixed operations between rxe and the software NIC, from one side.
+func meet(t *testing.T, side, device, addr string, requester bool, n int) {
+	type card struct {
+		Endpoint verbs.Endpoint
+		Buffer   verbs.RemoteBuf
+	}
+	m, topic, start := newMixed(n), fmt.Sprint(n), time.Now()
+	e := newEnd(t, device, adverb.QPConfig{Source: verbs.Source{GID: verbs.GIDFromAddr(netip.MustParseAddr(addr))}}, m.size)
+	if !requester {
+		m.prepare(e)
+	}
+	peer := swap(e, side, "endpoint-"+topic, card{e.qp.Endpoint(), e.mr.Remote(0, m.size)})
+	options := *patient
+	if side == "guest" { // rxe retries only on a timeout, and takes this count to mean for ever
+		options.Timeout, options.Retries = 8*time.Millisecond, verbs.MaxRetries
+	}
+	check(t, e.qp.Connect(peer.Endpoint, &options))
+	swap(e, side, "connected-"+topic, true)
+	if requester {
+		m.request(e, peer.Buffer)
+	} else {
+		m.respond(e)
+	}
+	swap(e, side, "done-"+topic, true)
+	t.Logf("%s: %d operations in %v", side, n, time.Since(start))
+}
+
+// The host mistreats what it sends with all four faults, and its firewall drops
+// what rxe sends.
+func TestMixedOperationsAgainstRXE(t *testing.T) {
+	const fromUs, fromRXE = 100_000, 3000
+	nft := testenv.Program(t, "nft", "nftables")
+	testenv.VM{}.Test(t, func(t *testing.T) {
+		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, false, fromUs)
+		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, true, fromRXE)
+	}, func(t *testing.T) {
+		run(t, nft, "table inet lossy { chain in { type filter hook input priority 0; udp dport 4791 numgen random mod 100 < 5 drop; }; }")
+		nic := newNIC(t, softnic.Config{Wire: true, Addr: netip.MustParseAddr(testenv.HostIPv4)})
+		nic.SetFaults(badNetwork(4))
+		meet(t, "host", nic.Name(), testenv.HostIPv4, true, fromUs)
+		meet(t, "host", nic.Name(), testenv.HostIPv4, false, fromRXE)
+		c := nic.Counters()
+		if t.Logf("%+v", c); c.ICRCErrors+c.InvalidRequests+c.AccessErrors != 0 || c.OutOfSequence == 0 {
+			t.Errorf("the counters show more than loss, or no loss")
+		}
+	})
+}
