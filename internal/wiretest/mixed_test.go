@@ -33,7 +33,8 @@ const (
 	inFlight = 32
 )
 
-func newMixed(n int) *mixed {
+// newMixed returns n operations, of which none is shorter than shortest.
+func newMixed(n, shortest int) *mixed {
 	dice := rand.New(rand.NewPCG(1, 2))
 	m := &mixed{text: make([]byte, textSize), size: textAt + textSize}
 	for i := range m.text {
@@ -44,6 +45,7 @@ func newMixed(n int) *mixed {
 		if dice.IntN(8) == 0 {
 			o.len = dice.IntN(slotSize) // several packets
 		}
+		o.len = max(o.len, shortest)
 		switch o.op {
 		case verbs.OpWrite, verbs.OpWriteImm:
 			o.to, m.size = m.size, m.size+o.len

@@ -36,7 +36,9 @@ func meet(t *testing.T, side, device, addr string, requester bool, n int) {
 		Endpoint verbs.Endpoint
 		Buffer   verbs.RemoteBuf
 	}
-	m, topic, start := newMixed(n), fmt.Sprint(n), time.Now()
+	// rxe cannot repeat an empty read, nor any read just after an empty read or
+	// write (duplicate_request and read_reply in rxe_resp.c), so none is empty.
+	m, topic, start := newMixed(n, 1), fmt.Sprint(n), time.Now()
 	e := newEnd(t, device, adverb.QPConfig{Source: verbs.Source{GID: verbs.GIDFromAddr(netip.MustParseAddr(addr))}}, m.size)
 	if !requester {
 		m.prepare(e)

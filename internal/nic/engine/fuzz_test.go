@@ -73,7 +73,9 @@ func FuzzPeer(f *testing.F) {
 		clear(memory[3*size : 4*size])
 		before := slices.Clone(memory)
 
-		buf := func(n uint32) []verbs.SGE { return []verbs.SGE{{Addr: 2*size - uint64(n), Len: n, LKey: keys[0].Num()}} }
+		buf := func(n uint32) []verbs.SGE {
+			return []verbs.SGE{{Addr: 2*size - uint64(n), Len: n, LKey: keys[0].Num()}}
+		}
 		queues := &listQueues{
 			receives: []Receive{{4, buf(300)}, {5, buf(size)}},
 			sends: []Request{

@@ -9,6 +9,7 @@ import (
 type responder struct {
 	inbound
 	expected    uint32 // PSN
+	storedPSN   uint32 // of the latest packet of a send or a write
 	msn         uint32 // messages served
 	silent      bool   // a NAK has been sent for expected
 	established bool
@@ -33,7 +34,7 @@ type reply struct {
 }
 
 // SetRecvPSN sets the first PSN that the QP expects.
-func (q *QP) SetRecvPSN(psn uint32) { q.expected = psn & roce.PSNMask }
+func (q *QP) SetRecvPSN(psn uint32) { q.expected, q.storedPSN = psn&roce.PSNMask, psn-1 }
 
 // RecvPSN returns the PSN that the QP expects next.
 func (q *QP) RecvPSN() uint32 { return q.expected }
@@ -70,7 +71,7 @@ func (q *QP) receiveRequest(p *roce.Packet) {
 		return
 	}
 	q.expected = (q.expected + uint32(p.Count())) & roce.PSNMask
-	if p.Last {
+	if q.storedPSN = q.expected - 1; p.Last {
 		q.msn++
 	}
 	if p.AckReq || p.Last || q.owesAck {
@@ -106,8 +107,10 @@ func (q *QP) judge(v verdict) bool {
 	return false
 }
 
+// ack never names the PSN of a read or an atomic: rxe would complete that request
+// without its data.
 func (q *QP) ack() {
-	q.owesAck, q.ackPSN, q.ackSyndrome = true, q.expected-1, roce.SyndromeAck
+	q.owesAck, q.ackPSN, q.ackSyndrome = true, q.storedPSN, roce.SyndromeAck
 	q.wakeResponder()
 }
 

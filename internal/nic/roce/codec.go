@@ -53,14 +53,25 @@ var services = [...]struct{ bits, lowest, highest uint8 }{
 	verbs.UD: {0x60, 0x04, 0x05},
 }
 
-func (p *Packet) opcode() uint8 {
-	want := form{p.Kind, p.First, p.Last, p.HasImm, p.Invalidate}
-	for low := range forms {
-		if forms[low] == want {
-			return services[p.Service].bits | uint8(low)
+func (f form) key() (key uint8) {
+	for _, flag := range [...]bool{f.first, f.last, f.imm, f.inval} {
+		if key <<= 1; flag {
+			key |= 1
 		}
 	}
-	return 0xff // the engine makes no such packet, and no receiver takes it
+	return uint8(f.kind)<<4 | key
+}
+
+// lowBits is forms turned round, by key.
+var lowBits = func() (table [256]uint8) {
+	for low, f := range forms {
+		table[f.key()] = uint8(low)
+	}
+	return table
+}()
+
+func (p *Packet) opcode() uint8 {
+	return services[p.Service].bits | lowBits[form{p.Kind, p.First, p.Last, p.HasImm, p.Invalidate}.key()]
 }
 
 func (p *Packet) hasRETH() bool  { return p.Kind == ReadRequest || p.Kind == Write && p.First }

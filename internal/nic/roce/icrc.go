@@ -10,7 +10,7 @@ import (
 // the fields that routers change set to ones. The zero Sealer is ready, and serves
 // one goroutine.
 type Sealer struct {
-	head [8 + ipv6Len + udpLen + bthLen]byte // here, as it would escape from a stack
+	head [80]byte // here, as it would escape from a stack
 }
 
 func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
@@ -26,9 +26,12 @@ func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
 		b = append(append(b, r.Src[:]...), r.Dst[:]...)
 	}
 	b = append(b, byte(r.SrcPort>>8), byte(r.SrcPort), Port>>8, Port&0xff, byte(size>>8), byte(size), ones, ones)
-	b = append(b, datagram[:bthLen]...)
-	b[len(b)-bthLen+4] = ones // the congestion bits
-	return crc32.Update(crc32.ChecksumIEEE(b), crc32.IEEETable, datagram[bthLen:len(datagram)-icrcLen])
+	// Package crc32 is fast on multiples of 16 bytes, from 64 on.
+	start, body := len(b), datagram[:len(datagram)-icrcLen]
+	n := min(max(64, (start+bthLen+15)&^15)-start, len(body))
+	b = append(b, body[:n]...)
+	b[start+4] = ones // the congestion bits
+	return crc32.Update(crc32.ChecksumIEEE(b), crc32.IEEETable, body[n:])
 }
 
 // Seal writes the ICRC of a datagram that Append made. id is the one that its

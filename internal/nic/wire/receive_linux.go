@@ -18,6 +18,7 @@ type receiver struct {
 	// expect is how many datagrams to ask for. Asking for more than there are
 	// costs a second look at the socket, which delays a lone packet.
 	expect int
+	bulk   bool // the last batch began with many packets
 }
 
 const (
@@ -52,7 +53,7 @@ func (l *link) Receive(port *engine.Port) bool {
 		l.expect = 1
 		return false
 	}
-	l.expect = min(2*n, slots)
+	l.expect, l.bulk = min(2*n, slots), l.recv.headers[0].n > slotSize/4
 	for i := range n {
 		data := l.in[i*slotSize:][:l.recv.headers[i].n]
 		size := l.readRoute(i, len(data))

@@ -27,6 +27,10 @@ type watcher struct {
 	running sync.WaitGroup
 }
 
+// linger is how long to go on looking after bulk data, since waking us for each
+// batch would slow its sender.
+const linger = 50 * time.Microsecond
+
 // restLength is how long packets can wait after a user stops polling without
 // going to sleep on a CQ.
 const restLength = time.Millisecond
@@ -66,14 +70,17 @@ func (l *link) Serve(port *engine.Port) {
 		defer timer.Stop()
 		// Read parks between calls of the function, until the file is closed.
 		_ = conn.Read(func(uintptr) bool {
+			var lingerUntil time.Time
 			for turn := 1; ; turn++ {
 				if l.polled(port, &polls) && !l.rest(port, timer, &polls) {
 					return true
 				}
 				port.Enter()
-				more := port.ReadWire()
+				more, bulk := port.ReadWire(), l.bulk
 				port.Leave()
-				if !more {
+				if more && bulk {
+					lingerUntil = time.Now().Add(linger)
+				} else if !more && (lingerUntil.IsZero() || time.Now().After(lingerUntil)) {
 					return false
 				}
 				if turn%4 == 0 { // a flood must not starve the port's users
