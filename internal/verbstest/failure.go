@@ -76,7 +76,7 @@ func badLocalBuffer(r *rig.Rig) {
 		a, b := r.Pair(rig.Setup{})
 		b.Listen(0, 3)
 		sge, _, _ := t.on(a.Host, 0)
-		failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: sge}, verbs.StatusLocalProtection)
+		failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: sge}, orOnRXE(a.Host, verbs.StatusLocalProtection, verbs.StatusLocalQPOp)...)
 	}
 }
 
@@ -92,8 +92,8 @@ func receiveTooShort(r *rig.Rig) {
 	a, b := r.Pair(rig.Setup{})
 	rig.Fill(a.Buf[:101], 1)
 	b.PostRecv(verbs.RecvWR{Buf: b.MR.SGE(0, 100)}, b.Slot(1))
-	failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: a.MR.SGE(0, 101)}, verbs.StatusRemoteInvalidRequest)
-	wc := r.Expect(b.RecvCQ, 0, orOnRXE(b.Host, verbs.StatusLocalLength, verbs.StatusRemoteInvalidRequest)...)
+	failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: a.MR.SGE(0, 101)}, orOnRXE(b.Host, verbs.StatusRemoteInvalidRequest, verbs.StatusRemoteOp)...)
+	wc := r.Expect(b.RecvCQ, 0, orOnRXE(b.Host, verbs.StatusLocalLength, verbs.StatusLocalQPOp)...)
 	must.Equal("Op", wc.Op, verbs.OpRecv)
 	r.Expect(b.RecvCQ, 1, verbs.StatusFlushed)
 	must.Equal("the byte after the buffer", b.Buf[100], 0)

@@ -18,6 +18,8 @@ func flushCases() []Case {
 			{"flush/close-keeps-completions", 0, closeKeepsCompletions},
 			{"flush/reset-keeps-completions", IBTransport, resetKeepsCompletions},
 			{"flush/stuck-sends", IBTransport, flushStuckSends},
+			{"flush/reset-forgets-stuck-sends", IBTransport, resetForgetsStuckSends},
+			{"flush/posts-after-a-failure", 0, postsAfterFailure},
 			{"flush/close-spares-other-qps", 0, closeSparesOthers},
 			{"flush/close-wakes-waiter", 0, flushWakesWaiter},
 		})
@@ -85,6 +87,38 @@ func flushStuckSends(r *rig.Rig) {
 		must.OK(stop(a.QP))
 		r.ExpectAll(a.SendCQ, 0, 4, verbs.StatusFlushed)
 		rig.Empty(a.SendCQ)
+	}
+}
+
+// resetForgetsStuckSends reconnects a QP that was reset with sends outstanding.
+// Nothing of them may run: the peer allows no writes, and counts the sends.
+func resetForgetsStuckSends(r *rig.Rig) {
+	a, b := r.Pair(rig.Setup{Private: true})
+	a.Say(100, 4)
+	r.Linger()
+	must.OK(a.QP.Reset())
+	must.OK(b.QP.Reset())
+	r.ExpectAll(a.SendCQ, 100, 4, verbs.StatusFlushed)
+	rig.Connect(a, b)
+	rig.Pass(a, b, 0, 6)
+}
+
+// postsAfterFailure posts to a QP that the device has failed, while waiters are
+// parked. The library has not been told of the new state.
+func postsAfterFailure(r *rig.Rig) {
+	a, b := r.Pair(rig.Setup{})
+	b.Listen(0, 1)
+	sge, _, _ := trespass{closed: true}.on(a.Host, 0)
+	a.Post(verbs.SendWR{Op: verbs.OpSend, Buf: sge})
+	must.Hold(r.Next(a.SendCQ).Status != verbs.StatusSuccess, "a send from a closed MR succeeded")
+	for id := 1; id < 10; id += 3 {
+		join := r.Each(2, func(i int) {
+			r.ExpectAll([]*adverb.CQ{a.SendCQ, a.RecvCQ}[i], id, 3, verbs.StatusFlushed)
+		})
+		r.Linger()
+		a.Listen(id, 3)
+		a.Say(id, 3)
+		join()
 	}
 }
 

@@ -98,8 +98,9 @@ func probe(r *rig.Rig, wanted Needs) Needs {
 	return lacks
 }
 
-// orOnRXE returns the status that a card gives h, and if h is rxe the one that
-// rxe_resp.c gives instead.
+// orOnRXE returns the status that a card gives, and if h is rxe the one that it may
+// give instead. Its copy_data answers EINVAL for a bad key, range or length alike,
+// which both its requester and its responder take for a malformed request.
 func orOnRXE(h rig.Host, card, rxe verbs.Status) []verbs.Status {
 	if h.Dev.Info().Driver == "rxe" {
 		return []verbs.Status{card, rxe}

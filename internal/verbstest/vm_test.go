@@ -1,0 +1,27 @@
+package verbstest_test
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
+	"github.com/adverb-rdma/adverb/internal/verbstest"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// TestLinux runs the suite on the kernel's software drivers, in one VM.
+func TestLinux(t *testing.T) {
+	on := func(device, driver string, target verbstest.Target) func(*testing.T) {
+		target.Devices, target.Limit = [2]string{device, device}, time.Minute
+		return func(t *testing.T) {
+			runSuite(t, driver, func(t *testing.T, c verbstest.Case) verbstest.Result { return c.Run(t.Context(), target) })
+		}
+	}
+	var ipv4, ipv6 verbstest.Target
+	ipv6.Source.GID = verbs.GIDFromAddr(netip.MustParseAddr(testenv.GuestIPv6))
+	testenv.VM{Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
+		t.Run("rxe", on(testenv.RXE, "rxe", ipv4))
+		t.Run("rxe-ipv6", on(testenv.RXE, "rxe", ipv6))
+	}, nil)
+}
