@@ -115,16 +115,19 @@ type Data struct{ In, Out []byte }
 // Write runs one of the commands of write(2). It goes through the INVOKE_WRITE
 // method, which, unlike write, still works after the process changes its user.
 func (c *Context) Write(command uint32, in, out []byte, d Data) error {
-	attrs := append(make([]Attr, 0, 5), Const(abi.UVERBS_ATTR_WRITE_CMD, uint64(command)))
+	// An append would move every buffer to the heap.
+	number := uint64(command)
+	attrs, n := [5]Attr{In(abi.UVERBS_ATTR_WRITE_CMD, dma.BytesOf(&number))}, 1
 	for _, a := range [...]Attr{
 		In(abi.UVERBS_ATTR_CORE_IN, in), Out(abi.UVERBS_ATTR_CORE_OUT, out),
 		In(abi.UVERBS_ATTR_UHW_IN, d.In), Out(abi.UVERBS_ATTR_UHW_OUT, d.Out),
 	} {
 		if len(a.in)+len(a.out) > 0 {
-			attrs = append(attrs, a)
+			attrs[n] = a
+			n++
 		}
 	}
-	return c.Method(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_INVOKE_WRITE, attrs...)
+	return c.Method(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_INVOKE_WRITE, attrs[:n]...)
 }
 
 const extended = abi.IB_USER_VERBS_CMD_FLAG_EXTENDED

@@ -18,8 +18,8 @@ type AsyncEvent struct {
 // ReadAsync parks until the device has an event of a kind that package verbs names.
 func (c *Context) ReadAsync() (AsyncEvent, error) {
 	for {
-		desc, err := readEvent[abi.AsyncEventDesc](c.Async)
-		if err != nil {
+		var desc abi.AsyncEventDesc
+		if err := readEvent(c.Async, dma.BytesOf(&desc)); err != nil {
 			return AsyncEvent{}, err
 		}
 		e := AsyncEvent{Type: verbs.EventCQError + verbs.EventType(desc.EventType)} // in the same order
@@ -41,6 +41,8 @@ func (c *Context) ReadAsync() (AsyncEvent, error) {
 type Channel struct {
 	EventFile
 	FD int32 // names it in CreateCQ
+
+	event *abi.CompEventDesc // kept, so that a wakeup allocates nothing
 }
 
 // CreateChannel makes a completion channel.
@@ -50,20 +52,20 @@ func (c *Context) CreateChannel() (Channel, error) {
 		return Channel{}, err
 	}
 	file, err := c.File.Events(int(r.FD))
-	return Channel{file, int32(r.FD)}, err
+	return Channel{file, int32(r.FD), new(abi.CompEventDesc)}, err
 }
 
-// Next parks until a CQ fires, and returns the cookie that it was made with.
+// Next parks until a CQ fires, and returns the cookie that it was made with. Calls
+// must not overlap.
 func (ch Channel) Next() (cookie uint64, err error) {
-	desc, err := readEvent[abi.CompEventDesc](ch.EventFile)
-	return desc.CQHandle, err
+	err = readEvent(ch.EventFile, dma.BytesOf(ch.event))
+	return ch.event.CQHandle, err
 }
 
-func readEvent[T any](f EventFile) (T, error) {
-	var event T
-	n, err := f.Read(dma.BytesOf(&event))
-	if err == nil && n != dma.SizeOf[T]() {
-		err = syscall.EIO
+func readEvent(f EventFile, event []byte) error {
+	n, err := f.Read(event)
+	if err == nil && n != len(event) {
+		return syscall.EIO
 	}
-	return event, err
+	return err
 }

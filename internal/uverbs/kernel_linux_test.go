@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/adverb-rdma/adverb/internal/dma"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 )
 
 func TestOpenKernelExplainsABadFile(t *testing.T) {
@@ -71,7 +73,7 @@ func TestKernelEventsEnd(t *testing.T) {
 		if _, err := writer.Write(dma.BytesOf(&cookie)); err != nil {
 			t.Fatal(err)
 		}
-		channel := Channel{EventFile: f}
+		channel := Channel{EventFile: f, event: new(abi.CompEventDesc)}
 		if got, err := channel.Next(); got != cookie || err != nil {
 			t.Errorf("Next = %d, %v", got, err)
 		}
