@@ -73,6 +73,13 @@ func checkAccess(flags uint32) (writable bool, err error) {
 	return flags&(abi.IB_UVERBS_ACCESS_LOCAL_WRITE|abi.IB_UVERBS_ACCESS_MW_BIND) != 0, nil
 }
 
+func checkRegistration(start, iova uint64, flags uint32) (writable bool, err error) {
+	if (start^iova)%uint64(dma.PageSize) != 0 {
+		return false, syscall.EINVAL
+	}
+	return checkAccess(flags)
+}
+
 // registration is what the ways to make an MR share.
 type registration struct {
 	pd               *PD
@@ -82,10 +89,7 @@ type registration struct {
 }
 
 func (c *Call) register(r registration) (handle uint32, m *mr, err error) {
-	if (r.start^r.iova)%uint64(dma.PageSize) != 0 {
-		return 0, nil, syscall.EINVAL
-	}
-	writable, err := checkAccess(uint32(r.access))
+	writable, err := checkRegistration(r.start, r.iova, uint32(r.access))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -104,6 +108,10 @@ func (c *Call) register(r registration) (handle uint32, m *mr, err error) {
 }
 
 func regMR(c *Call, req *abi.RegMR, resp *abi.RegMRResp) error {
+	// Linux looks at these before the PD.
+	if _, err := checkRegistration(req.Start, req.HCAVA, req.AccessFlags); err != nil {
+		return err
+	}
 	pd, err := lookup[*PD](c.File, req.PDHandle)
 	if err != nil {
 		return err

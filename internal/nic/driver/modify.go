@@ -27,20 +27,24 @@ func modifyQP(c *Call, req *abi.ModifyQP, _ *none) error {
 	if err := m.checkValues(); err != nil {
 		return err
 	}
-	to, err := m.checkTransition()
-	if err != nil {
-		return err
-	}
+	// The core resolves the path before the driver looks at the transition.
+	var route roce.Route
 	if m.has(path) {
 		d := &req.Dest
-		route, err := c.File.Device.Route(Path{
+		route, err = c.File.Device.Route(Path{
 			Global: d.IsGlobal != 0, DGID: d.DGID, FlowLabel: d.FlowLabel, DLID: d.DLID,
 			SGIDIndex: d.SGIDIndex, HopLimit: d.HopLimit, Traffic: d.TrafficClass, SL: d.SL,
 		})
 		if err != nil {
 			return err
 		}
-		qp.path, qp.Engine.Route = *d, route
+	}
+	to, err := m.checkTransition()
+	if err != nil {
+		return err
+	}
+	if m.has(path) {
+		qp.path, qp.Engine.Route = req.Dest, route
 	}
 	m.apply(to)
 	return nil

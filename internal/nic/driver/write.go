@@ -31,7 +31,7 @@ type command struct {
 type none struct{}
 
 // define makes a command of a function. Its request and response must be whole,
-// unless extensible shortens them.
+// unless it is extended: for those Linux declares sizes, but never checks them.
 func define[Req, Resp any](name string, run func(*Call, *Req, *Resp) error) command {
 	size := dma.SizeOf[Req]()
 	return command{name, size, dma.SizeOf[Resp](), func(c *Call, in []byte) error {
@@ -46,11 +46,6 @@ func define[Req, Resp any](name string, run func(*Call, *Req, *Resp) error) comm
 		}
 		return c.Output(abi.UVERBS_ATTR_CORE_OUT, dma.BytesOf(&resp))
 	}}
-}
-
-func (cmd command) extensible(minIn, minOut int) command {
-	cmd.minIn, cmd.minOut = minIn, minOut
-	return cmd
 }
 
 // responseLength is for the field of that name in an extended response.
@@ -87,14 +82,10 @@ var commands = map[uint64]command{
 	abi.IB_USER_VERBS_CMD_QUERY_SRQ:           define("QUERY_SRQ", querySRQ),
 	abi.IB_USER_VERBS_CMD_DESTROY_SRQ:         define("DESTROY_SRQ", destroySRQ),
 
-	// A client must know these up to comp_mask and response_length.
-	extended | abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE: define("EX_QUERY_DEVICE", exQueryDevice).
-		extensible(dma.SizeOf[abi.ExQueryDevice](), dma.SizeOf[abi.QueryDeviceResp]()+8),
-	extended | abi.IB_USER_VERBS_EX_CMD_CREATE_CQ: define("EX_CREATE_CQ", exCreateCQ),
-	extended | abi.IB_USER_VERBS_EX_CMD_CREATE_QP: define("EX_CREATE_QP", exCreateQP).
-		extensible(dma.SizeOf[abi.ExCreateQP]()-12, dma.SizeOf[abi.ExCreateQPResp]()),
-	extended | abi.IB_USER_VERBS_EX_CMD_MODIFY_QP: define("EX_MODIFY_QP", exModifyQP).
-		extensible(dma.SizeOf[abi.ModifyQP](), dma.SizeOf[abi.ExModifyQPResp]()),
+	extended | abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE: define("EX_QUERY_DEVICE", exQueryDevice),
+	extended | abi.IB_USER_VERBS_EX_CMD_CREATE_CQ:    define("EX_CREATE_CQ", exCreateCQ),
+	extended | abi.IB_USER_VERBS_EX_CMD_CREATE_QP:    define("EX_CREATE_QP", exCreateQP),
+	extended | abi.IB_USER_VERBS_EX_CMD_MODIFY_QP:    define("EX_MODIFY_QP", exModifyQP),
 }
 
 func invokeWrite(c *Call) error {
@@ -108,7 +99,7 @@ func invokeWrite(c *Call) error {
 		return syscall.EINVAL
 	case !ok:
 		return syscall.EOPNOTSUPP
-	case int(c.attr(abi.UVERBS_ATTR_CORE_IN).Len) < cmd.minIn, int(c.attr(abi.UVERBS_ATTR_CORE_OUT).Len) < cmd.minOut:
+	case code&extended == 0 && (int(c.attr(abi.UVERBS_ATTR_CORE_IN).Len) < cmd.minIn || int(c.attr(abi.UVERBS_ATTR_CORE_OUT).Len) < cmd.minOut):
 		return syscall.ENOSPC
 	case (c.File.context == nil) != (code == abi.IB_USER_VERBS_CMD_GET_CONTEXT):
 		return syscall.EINVAL

@@ -1,0 +1,3 @@
+// Package kerneltest has only tests. They run in a VM, where Linux judges the
+// providers and the software NIC.
+package kerneltest
