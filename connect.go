@@ -2,6 +2,7 @@ package adverb
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -68,6 +69,8 @@ func newPSN() uint32 { return rand.Uint32() & max24 }
 // connected before either sends. o may be nil. On RoCE, Connect may block while
 // the kernel finds the next hop.
 //
+// On iWARP it gives errors.ErrUnsupported: use package rdmacm.
+//
 // A UD QP has no peer. Connect only makes one ready again after Reset, and ignores
 // both arguments.
 func (qp *QP) Connect(peer verbs.Endpoint, o *ConnectOptions) error {
@@ -79,6 +82,8 @@ func (qp *QP) Connect(peer verbs.Endpoint, o *ConnectOptions) error {
 func (qp *QP) connect(peer *verbs.Endpoint, o *ConnectOptions) error {
 	view, kind := *qp.view.Load(), qp.config.Type
 	switch {
+	case qp.h.dev.info.Transport == verbs.TransportIWARP:
+		return fmt.Errorf("iWARP connects only by IP address; use package rdmacm: %w", errors.ErrUnsupported)
 	case kind == verbs.UD && view.state == verbs.StateReset:
 		return qp.bringUp()
 	case kind == verbs.UD:

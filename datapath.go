@@ -5,6 +5,7 @@ import (
 
 	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
 	"github.com/adverb-rdma/adverb/internal/provider/rxe"
+	"github.com/adverb-rdma/adverb/internal/provider/siw"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -30,6 +31,10 @@ func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 		n, err = p.PostSend(wrs)
 	case *rxe.QP:
 		n, err = p.PostSend(wrs)
+	case *siw.QP:
+		if n, err = p.PostSend(wrs); p.Failed() {
+			q.cq.wake()
+		}
 	default:
 		err = errors.ErrUnsupported
 	}
@@ -51,6 +56,10 @@ func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 		n, err = p.PostRecv(wrs)
 	case *rxe.QP:
 		n, err = p.PostRecv(wrs)
+	case *siw.QP:
+		if n, err = p.PostRecv(wrs); p.Failed() {
+			q.cq.wake()
+		}
 	default:
 		err = errors.ErrUnsupported
 	}
@@ -70,6 +79,8 @@ func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 		n, err = p.PostRecv(wrs)
 	case *rxe.SRQ:
 		n, err = p.PostRecv(wrs)
+	case *siw.SRQ:
+		n, err = p.PostRecv(wrs)
 	default:
 		err = errors.ErrUnsupported
 	}
@@ -83,6 +94,8 @@ func (cq *CQ) pollRing(wcs []verbs.WC) int {
 	case *mlx5.CQ:
 		return p.Poll(wcs)
 	case *rxe.CQ:
+		return p.Poll(wcs)
+	case *siw.CQ:
 		return p.Poll(wcs)
 	default:
 		return 0

@@ -10,6 +10,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/provider"
 	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
 	"github.com/adverb-rdma/adverb/internal/provider/rxe"
+	"github.com/adverb-rdma/adverb/internal/provider/siw"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -143,6 +144,8 @@ func start(node *uverbs.Node) (info DeviceInfo, ctx *uverbs.Context, prov provid
 		prov, info.Err = mlx5.Open(ctx)
 	case abi.RDMA_DRIVER_RXE:
 		prov, info.Err = rxe.Open(ctx)
+	case abi.RDMA_DRIVER_SIW:
+		prov, info.Err = siw.Open(ctx)
 	default:
 		info.Err = fmt.Errorf("adverb has no provider for the driver %s: %w", info.Driver, errors.ErrUnsupported)
 	}

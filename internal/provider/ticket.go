@@ -90,11 +90,11 @@ func Pieces(first verbs.SGE, more []verbs.SGE) iter.Seq[verbs.SGE] {
 	}
 }
 
-// MaxMessage is the longest message of any transport.
-const MaxMessage = 1 << 31
+// MaxMessage is the longest message that the software drivers can count.
+const MaxMessage = 1<<31 - 1
 
-// ErrLongMessage refuses a send whose length a software driver's counters cannot hold.
-var ErrLongMessage = invalid("a request's pieces may total at most 2 GiB: split it")
+// ErrLongMessage refuses a send above MaxMessage.
+var ErrLongMessage = invalid("a request's pieces must total less than 2 GiB: split it")
 
 // Length returns the total of a request's pieces.
 func Length(first verbs.SGE, more []verbs.SGE) uint64 {
