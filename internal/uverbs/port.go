@@ -39,6 +39,7 @@ func (c *Context) QueryPort(n int) (Port, error) {
 		NeedsGRH: r.Flags&abi.IB_UVERBS_QPF_GRH_REQUIRED != 0,
 		gidSlots: int(r.GIDTblLen),
 	}
+	p.MaxMTU = max(p.MaxMTU, p.MTU) // siw gives the least for an interface that has no limit
 	if r.LinkLayer == abi.IBV_LINK_LAYER_ETHERNET {
 		p.Link, p.NeedsGRH = verbs.LinkEthernet, true
 	}

@@ -76,7 +76,11 @@ func badLocalBuffer(r *rig.Rig) {
 		a, b := r.Pair(rig.Setup{})
 		b.Listen(0, 3)
 		sge, _, _ := t.on(a.Host, 0)
-		failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: sge}, orOnRXE(a.Host, verbs.StatusLocalProtection, verbs.StatusLocalQPOp)...)
+		statuses := orOnRXE(a.Host, verbs.StatusLocalProtection, verbs.StatusLocalQPOp)
+		if a.Dev.Info().Driver == "siw" { // siw_qp_sq_process has one status for all that it cannot send
+			statuses = []verbs.Status{verbs.StatusLocalQPOp}
+		}
+		failsWith(r, a, verbs.SendWR{Op: verbs.OpSend, Buf: sge}, statuses...)
 	}
 }
 

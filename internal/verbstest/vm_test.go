@@ -7,6 +7,7 @@ import (
 
 	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/internal/verbstest"
+	"github.com/adverb-rdma/adverb/internal/verbstest/rigcm"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -18,10 +19,12 @@ func TestLinux(t *testing.T) {
 			runSuite(t, driver, func(t *testing.T, c verbstest.Case) verbstest.Result { return c.Run(t.Context(), target) })
 		}
 	}
-	var ipv4, ipv6 verbstest.Target
+	var ipv4, ipv6, iwarp verbstest.Target
+	iwarp.Connect = rigcm.Connect(testenv.SIWIPv4)
 	ipv6.Source.GID = verbs.GIDFromAddr(netip.MustParseAddr(testenv.GuestIPv6))
 	testenv.VM{Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
 		t.Run("rxe", on(testenv.RXE, "rxe", ipv4))
 		t.Run("rxe-ipv6", on(testenv.RXE, "rxe", ipv6))
+		t.Run("siw", on(testenv.SIW, "siw", iwarp))
 	}, nil)
 }
