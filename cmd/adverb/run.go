@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"net/netip"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -32,6 +33,8 @@ type runOptions struct {
 	latency    seconds
 	seed       int
 	clockChurn bool
+	addr       netip.Addr
+	pcap       string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -43,7 +46,8 @@ func (a *app) runCommand() *cobra.Command {
 
 The command and its descendants share one device, mlx5_0, whose RoCEv2 port has
 the GID ::ffff:127.0.0.1 at index 0. It needs no root, kernel module or preload.
-It is a test device, not a sandbox.
+With --addr it has that address instead, and speaks RoCEv2 to other hosts on UDP
+port 4791. It is a test device, not a sandbox.
 
 The exit status is the command's, or 125 if the device cannot be provided, 126 if
 the command cannot be started, and 127 if it is not found.`,
@@ -72,11 +76,13 @@ the command cannot be started, and 127 if it is not found.`,
 	f.Var(&o.latency, "latency", "delay each packet by this long, such as 200us")
 	f.Var(count{&o.seed, 0, math.MaxInt}, "seed", "pick the random sequence of --loss")
 	f.BoolVar(&o.clockChurn, "clock-churn", false, "keep the clock page mid-update about half of the time")
+	f.TextVar(&o.addr, "addr", netip.Addr{}, "put the NIC on the wire, at this `IP` address of the host")
+	f.StringVar(&o.pcap, "pcap", "", "write the NIC's packets to this capture `FILE`")
 	return cmd
 }
 
 // supervise runs a command on a new NIC, and returns the status to exit with.
-func (a *app) supervise(o runOptions, argv []string) (int, error) {
+func (a *app) supervise(o runOptions, argv []string) (_ int, err error) {
 	cfg := nic.Config{
 		Name: "mlx5_0", Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: "lo",
 		Fabric: engine.NewFabric(), Polled: true, Latency: time.Duration(o.latency),
@@ -84,11 +90,22 @@ func (a *app) supervise(o runOptions, argv []string) (int, error) {
 	if o.trace {
 		cfg.Trace = func(line string) { fmt.Fprintln(a.stderr, line) }
 	}
+	if o.addr.IsValid() {
+		cfg.Addr, cfg.Wire, cfg.Fabric = o.addr, true, nil
+	}
+	if o.pcap != "" {
+		file, err := os.Create(o.pcap)
+		if err != nil {
+			return exitNoSupervisor, err
+		}
+		defer file.Close()
+		cfg.Capture = file
+	}
 	n, err := nic.New(cfg)
 	if err != nil {
 		return exitNoSupervisor, err
 	}
-	defer n.Close()
+	defer func() { err = errors.Join(err, n.Close()) }()
 	n.SetFaults(engine.Faults{Loss: float64(o.loss), Seed: uint64(o.seed)})
 	if o.clockChurn {
 		go churnClock(n)

@@ -108,7 +108,7 @@ func (cfg *Config) check() error {
 		return invalid("clock frequency %d Hz is not a whole number of kHz from 1 MHz to 1 GHz", hz)
 	case cfg.Wire && !cfg.Addr.IsValid():
 		return invalid("a NIC on the wire needs Addr, an IP address of this host")
-	case cfg.Wire && cfg.Fabric != nil && !cfg.Polled:
+	case cfg.Wire && cfg.Fabric != nil:
 		return invalid("a NIC on the wire reaches others through UDP, so it cannot have a Fabric")
 	case cfg.InfiniBand && (cfg.Wire || cfg.Capture != nil):
 		return invalid("the wire and captures are RoCEv2, and this card's port is InfiniBand")
