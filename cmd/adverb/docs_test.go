@@ -1,13 +1,16 @@
-//go:build unix
+//go:build linux
 
 package main
 
 import (
+	"bytes"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
 )
 
 // varying matches what changes from run to run: any word with a digit, its unit,
@@ -18,6 +21,23 @@ func shape(line string) string {
 	return strings.Join(strings.Fields(varying.ReplaceAllString(line, " ")), " ")
 }
 
+// runExample returns a line's output. One that ends in & runs on until the test
+// ends, and gives its first line.
+func runExample(t *testing.T, dir, line string) string {
+	t.Helper()
+	line, background := strings.CutSuffix(line, " &")
+	if background {
+		return startDaemon(t, command(t, "sh", "-c", "exec "+line)).first
+	}
+	cmd := command(t, "sh", "-c", line)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Errorf("%s: %v\n%s", line, err, out)
+	}
+	return string(out)
+}
+
 // TestManual runs each "$ " line of the manual, in order and in one directory.
 // Every line of output that the manual shows must appear, but for its figures.
 func TestManual(t *testing.T) {
@@ -26,20 +46,16 @@ func TestManual(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir, ran := t.TempDir(), 0
+	manual = bytes.ReplaceAll(manual, []byte("127.0.0.2"), []byte(testenv.LoopbackAddr(t).String()))
 	for _, block := range regexp.MustCompile("(?s)```(\\w*)\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
 		if block[1] != "console" {
 			t.Errorf("this block is not marked console, so nothing runs it:\n%s", block[2])
 		}
 		for _, example := range strings.Split("\n"+block[2], "\n$ ")[1:] {
 			line, shown, _ := strings.Cut(example, "\n")
-			cmd := command(t, "sh", "-c", line)
-			cmd.Dir = dir
-			out, err := cmd.CombinedOutput()
-			if err != nil {
-				t.Errorf("%s: %v\n%s", line, err, out)
-			}
+			out := runExample(t, dir, line)
 			var shapes []string
-			for l := range strings.Lines(string(out)) {
+			for l := range strings.Lines(out) {
 				shapes = append(shapes, shape(l))
 			}
 			for l := range strings.Lines(shown) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
 	"github.com/adverb-rdma/adverb/softnic"
 )
 
@@ -41,6 +44,9 @@ func plugCard(args []string) error {
 	f.Float64Var(&faults.Duplicate, "duplicate", 0, "")
 	f.BoolFunc("real-time", "", func(string) error { cfg.Clock.Mode = softnic.RealTime; return nil })
 	f.BoolFunc("no-clock", "", func(string) error { cfg.Clock.Mode = softnic.NoClockPage; return nil })
+	f.TextVar(&cfg.Addr, "addr", netip.Addr{}, "")
+	f.Func("wire", "", func(s string) error { cfg.Wire = true; return f.Set("addr", s) })
+	busy := f.Bool("busy", false, "another program has a QP on it")
 	down, hold := f.Bool("down", false, ""), f.Bool("hold-clock", false, "")
 	slew := f.Int64("slew", 0, "")
 	stepEvery, unplug := f.Duration("step-every", 0, ""), f.Bool("unplug", false, "once it has carried a packet")
@@ -52,6 +58,15 @@ func plugCard(args []string) error {
 		return err
 	}
 	nic.SetFaults(faults)
+	if *busy {
+		dev, err := adverb.Open(cfg.Name)
+		if err != nil {
+			return err
+		}
+		if _, err := probe.NewResponder(dev, probe.Config{Depth: 1}); err != nil {
+			return err
+		}
+	}
 	if *down {
 		nic.SetLink(false)
 	}

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
+	"os"
 	"strings"
 	"time"
 
@@ -11,6 +14,7 @@ import (
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/cmd/adverb/internal/latency"
 	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // softName, given to --device, asks for an embedded NIC.
@@ -35,54 +39,131 @@ const deviceUsage = "use the device `NAME`, or \"soft\" for an embedded NIC (def
 // device is an open device, with its NIC if that is embedded.
 type device struct {
 	*adverb.Device
-	nic *softnic.NIC
+	nic     *softnic.NIC
+	capture *os.File // that the NIC writes, or nil
 }
 
 func (d device) embedded() bool { return d.nic != nil }
 
-// close has no error: by then the results are out, and the process is ending.
-func (d device) close() {
-	_ = d.Close()
+func (d device) describe() string {
 	if d.embedded() {
-		_ = d.nic.Close()
+		return "embedded software NIC"
 	}
+	return d.Info().Name
 }
 
-// openDevice opens what --device names. It takes an embedded NIC unasked only on
-// a host with no device at all, and says so: a broken card must not pass for a
-// working one.
-func (a *app) openDevice(name string) (device, error) {
-	if strings.EqualFold(name, softName) {
-		return openEmbedded()
+// close has no error: by then the results are out, and the process is ending.
+func (d device) close() { _ = d.finish() }
+
+// finish closes the device, and reports whether its capture is whole. It may be repeated.
+func (d device) finish() error {
+	_ = d.Close()
+	if !d.embedded() {
+		return nil
+	}
+	err := d.nic.Close()
+	if d.capture != nil {
+		err = cmp.Or(err, d.capture.Close())
+	}
+	return err
+}
+
+// deviceChoice is what the command line says of a device.
+type deviceChoice struct {
+	name string     // from --device
+	addr netip.Addr // a card that has it is preferred
+	// wire, if set, gives the address for an embedded NIC to speak RoCEv2 from.
+	wire func() (netip.Addr, error)
+	pcap string
+}
+
+// openDevice opens what --device names.
+func (a *app) openDevice(name string) (device, error) { return a.open(deviceChoice{name: name}) }
+
+// open takes an embedded NIC unasked only on a host with no device at all, and
+// says so: a broken card must not pass for a working one.
+func (a *app) open(c deviceChoice) (device, error) {
+	if strings.EqualFold(c.name, softName) {
+		return c.openEmbedded()
 	}
 	infos, err := adverb.Devices()
 	if err != nil {
 		return device{}, err
 	}
-	if name == "" && len(infos) == 0 {
+	if c.name == "" && len(infos) == 0 {
 		a.notef("this host has no RDMA device, so embedded software NICs stand in")
-		return openEmbedded()
+		return c.openEmbedded()
 	}
 	if len(infos) == 0 { // the library's advice here is for programs
-		return device{}, fmt.Errorf("open %s: this host has no RDMA device; '-d soft' uses an embedded NIC", name)
+		return device{}, fmt.Errorf("open %s: this host has no RDMA device; '-d soft' uses an embedded NIC", c.name)
 	}
-	dev, err := adverb.Open(name)
+	if c.pcap != "" {
+		return device{}, usagef("--pcap records an embedded NIC, which '-d soft' chooses; for a card or rxe, use tcpdump")
+	}
+	dev, err := adverb.Open(cmp.Or(c.name, ownerOf(c.addr, infos)))
 	if err != nil {
 		return device{}, fmt.Errorf("%w\n'adverb devices' lists the devices, and '-d soft' uses an embedded NIC", err)
 	}
 	return device{Device: dev}, nil
 }
 
-func openEmbedded() (device, error) {
-	nic, err := softnic.New(softnic.Config{})
-	if err != nil {
-		return device{}, err
+// ownerOf returns the name of the device that has addr as a GID, or "".
+func ownerOf(addr netip.Addr, infos []adverb.DeviceInfo) string {
+	if !addr.IsValid() {
+		return ""
 	}
-	dev, err := adverb.Open(nic.Name())
-	if err != nil {
-		return device{}, errors.Join(err, nic.Close())
+	for _, info := range infos {
+		if dev, err := adverb.Open(info.Name); err == nil {
+			_, err = dev.ResolveSource(verbs.Source{GID: verbs.GIDFromAddr(addr)})
+			_ = dev.Close() // it holds nothing
+			if err == nil {
+				return info.Name
+			}
+		}
 	}
-	return device{dev, nic}, nil
+	return ""
+}
+
+func openEmbedded() (device, error) { return deviceChoice{}.openEmbedded() }
+
+func (c deviceChoice) openEmbedded() (d device, err error) {
+	var cfg softnic.Config
+	if cfg.Wire = c.wire != nil; cfg.Wire {
+		if cfg.Addr, err = c.wire(); err != nil {
+			return device{}, err
+		}
+	}
+	if c.pcap != "" {
+		if d.capture, err = os.Create(c.pcap); err != nil {
+			return device{}, err
+		}
+		cfg.Capture = d.capture
+	}
+	if d.nic, err = softnic.New(cfg); err == nil {
+		if d.Device, err = adverb.Open(d.nic.Name()); err == nil {
+			return d, nil
+		}
+		err = errors.Join(err, d.nic.Close())
+	}
+	_ = d.capture.Close() // which may be nil
+	return device{}, err
+}
+
+// source narrows src to addr, if src leaves the address open and the device has it.
+// An embedded NIC on the wire was made with the one address that src allows.
+func (d device) source(src verbs.Source, addr netip.Addr) verbs.Source {
+	if d.embedded() {
+		return verbs.Source{Port: src.Port}
+	}
+	if !src.GID.IsZero() || !addr.IsValid() {
+		return src
+	}
+	narrow := src
+	narrow.GID = verbs.GIDFromAddr(addr)
+	if _, err := d.ResolveSource(narrow); err != nil {
+		return src
+	}
+	return narrow
 }
 
 // offsetWarning explains a NIC clock that is surely over a second from the

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"os/signal"
@@ -16,34 +16,51 @@ import (
 )
 
 type pingOptions struct {
-	device, source            string
-	port, count, size, tclass int
-	interval, timeout, limit  seconds
-	quiet, showTime           bool
+	device, source, listen, pcap string
+	flows                        int
+	oneWay                       bool
+	port, count, size, tclass    int
+	interval, timeout, limit     seconds
+	quiet, showTime              bool
 }
 
 func (a *app) pingCommand() *cobra.Command {
 	o := pingOptions{size: probe.MinSize, interval: seconds(time.Second), timeout: seconds(probe.DefaultTimeout)}
 	cmd := &cobra.Command{
-		Use:   "ping",
+		Use:   "ping [HOST | --listen ADDRESS]",
 		Short: "Measure round trips with the NIC's own timestamps",
 		Long: `Measure round trips with the NIC's own timestamps, and split each into the time
 in the network (rtt), in the responder and in this host.
 
-With a card, it probes that card from itself. With none, or with -d soft, it
-probes one embedded software NIC from another. Ctrl-C ends it with a summary, and
-Ctrl-\ prints the figures so far. The exit status is 1 if any probe was lost.`,
+HOST must run 'adverb ping --listen' or 'adverb agent'. Either end may be a card,
+rxe, or an embedded software NIC. The prober first asks HOST for its QP over UDP
+port 18791, or over the port in HOST:PORT.
+
+Without HOST, a card is probed from itself, or one embedded NIC from another.
+Ctrl-C ends it with a summary, and Ctrl-\ prints the figures so far. The exit
+status is 1 if any probe was lost.`,
 		Example: `  adverb ping -c 5
-  adverb ping -c 10000 -i 0 -q
-  adverb ping -d soft -c 3 -i 0.2 --json`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("unexpected argument %q: ping probes a device of this host, which -d chooses", args[0])
-			}
-			return nil
-		},
+  adverb ping --listen 192.0.2.7
+  adverb ping 192.0.2.7 -c 10000 -i 0 -q
+  adverb ping 192.0.2.7 -c 640 -i 0.01 -q --flows 64`,
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return a.ping(cmd.Context(), o) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			if !cmd.Flags().Changed("listen") {
+				return a.ping(ctx, o, args)
+			}
+			if len(args) > 0 {
+				return usagef("--listen answers probes, so it takes no HOST")
+			}
+			for _, name := range proberFlags {
+				if cmd.Flags().Changed(name) {
+					return usagef("--%s is for the end that probes, not for --listen", name)
+				}
+			}
+			return a.listen(ctx, o)
+		},
 	}
 	f := cmd.Flags()
 	f.VarP(count{&o.count, 1, math.MaxInt32}, "count", "c", "stop after `N` probes")
@@ -56,94 +73,97 @@ Ctrl-\ prints the figures so far. The exit status is 1 if any probe was lost.`,
 	f.Var(count{&o.port, 1, math.MaxUint8}, "port", "send from port `N` of the device")
 	f.BoolVarP(&o.quiet, "quiet", "q", false, "print only the summary")
 	f.BoolVarP(&o.showTime, "timestamps", "D", false, "start each line with the time that the probe left")
+	f.StringVar(&o.listen, "listen", "", "answer probes, and lookups on `ADDRESS` or ADDRESS:PORT")
+	f.BoolVar(&o.oneWay, "one-way", false, "also give the delay in each direction, from the two wall clocks")
+	f.Var(count{&o.flows, 1, maxFlows}, "flows", "spread the probes over `N` flow labels, and report each")
+	f.StringVar(&o.pcap, "pcap", "", "write the embedded NIC's packets to `FILE`")
 	deviceFlag(cmd, &o.device, deviceUsage)
 	return cmd
+}
+
+var proberFlags = []string{"count", "interval", "size", "timeout", "tclass", "timestamps", "one-way", "flows"}
+
+// untilSignal returns a context that SIGINT or SIGTERM ends. A second signal kills.
+func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// withLimit ends ctx after limit, unless that is zero.
+func withLimit(ctx context.Context, limit seconds) (context.Context, context.CancelFunc) {
+	if limit == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Duration(limit))
 }
 
 // pingWindow is how many probes may be in flight. A shorter interval than the
 // responder can serve then slows down, rather than cause loss.
 const pingWindow = 128
 
-func (a *app) ping(ctx context.Context, o pingOptions) error {
+func (a *app) ping(ctx context.Context, o pingOptions, hosts []string) error {
 	if o.timeout == 0 {
 		return usagef("--timeout must be above 0")
+	}
+	if o.count > 0 && o.count < o.flows {
+		return usagef("--count is for all flows together, so %d would leave some of the %d unprobed", o.count, o.flows)
 	}
 	if o.size < probe.MinSize {
 		a.notef("probes are padded to %d bytes, the least that a responder answers", probe.MinSize)
 		o.size = probe.MinSize
 	}
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // so that a second signal kills
 	status := make(chan os.Signal, 1)
 	signal.Notify(status, syscall.SIGQUIT)
 	defer signal.Stop(status)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 
-	near, err := a.openDevice(o.device)
+	target, choice := &pingTarget{timeout: time.Duration(o.timeout)}, deviceChoice{name: o.device, pcap: o.pcap}
+	source := sourceOf(o.source, o.port)
+	if len(hosts) > 0 {
+		if err := target.find(ctx, hosts[0]); err != nil {
+			return err
+		}
+		target.steer(&choice, source)
+	}
+	near, err := a.open(choice)
 	if err != nil {
 		return err
 	}
 	defer near.close()
-	cfg := probe.Config{Source: sourceOf(o.source, o.port), Depth: 2 * pingWindow}
+	if target.remote() {
+		source = near.source(source, choice.addr)
+	}
+	cfg := probe.Config{Source: source, Depth: 2 * pingWindow}
 	prober, err := probe.NewProber(near.Device, cfg)
 	if err != nil {
 		return err
 	}
 	defer prober.Close() //nolint:errcheck // as device.close
-
-	far := near
-	if near.embedded() {
-		if far, err = openEmbedded(); err != nil {
+	if !target.remote() {
+		stop, err := target.startLocal(near, cfg, fail)
+		if err != nil {
 			return err
 		}
-		defer far.close()
-		cfg.Source = sourceOf("", 0)
+		defer stop()
 	}
-	responder, err := probe.NewResponder(far.Device, cfg)
-	if err != nil {
-		return err
+	if limit := prober.MaxSize(target.endpoint()); o.size > limit {
+		return usagef("--size %d is above the MTU of %s or of the responder: a probe is one packet, of at most %d bytes", o.size, near.Info().Name, limit)
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	defer serve(responder, fail)()
+	ctx, cancel := withLimit(ctx, o.limit)
+	defer cancel()
 
-	req := probe.Request{Target: responder.Endpoint(), Size: o.size, Timeout: time.Duration(o.timeout), TrafficClass: uint8(o.tclass)}
-	if limit := prober.MaxSize(req.Target); o.size > limit {
-		return usagef("--size %d is above the MTU of %s: a probe is one packet, of at most %d bytes", o.size, near.Info().Name, limit)
-	}
-	if o.limit > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(o.limit))
-		defer cancel()
-	}
-
-	report := a.newPingReport(o, near, prober, req)
-	series := probe.Series{Request: req, Count: o.count, Interval: time.Duration(o.interval), Window: pingWindow}
+	report := a.newPingReport(o, near, prober, target)
 	stopStatus := report.printStatusOn(status)
-	err = prober.Run(ctx, series, report)
+	err = prober.Run(ctx, probe.Series{
+		Request: probe.Request{Size: o.size, Timeout: time.Duration(o.timeout), TrafficClass: uint8(o.tclass)},
+		Count:   o.count, Interval: time.Duration(o.interval), Window: pingWindow,
+		FlowLabels: report.flows.labels(), Retarget: target.endpoint,
+	}, report)
 	stopStatus()
 	if cause, ok := errors.AsType[responderError](context.Cause(ctx)); ok && err == nil {
 		err = cause
 	}
-	return report.finish(err)
-}
-
-// responderError tells the responder's failure from the other reasons to stop.
-type responderError struct{ error }
-
-// serve runs r in the background. The function that it returns ends and closes r.
-func serve(r *probe.Responder, fail func(error)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err := r.Serve(ctx); err != nil {
-			fail(responderError{err})
-		}
-	}()
-	return func() {
-		cancel()
-		<-done
-		_ = r.Close() // as device.close
-	}
+	return report.finish(cmp.Or(err, near.finish()))
 }

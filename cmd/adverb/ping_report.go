@@ -19,60 +19,83 @@ type probeLine struct {
 	RTT       *time.Duration `json:"rtt_ns,omitempty"`
 	Responder *time.Duration `json:"responder_ns,omitempty"`
 	Host      *time.Duration `json:"host_ns,omitempty"`
+	Forward   *time.Duration `json:"forward_ns,omitempty"`
+	Back      *time.Duration `json:"back_ns,omitempty"`
+	FlowLabel uint32         `json:"flow_label,omitempty"`
 	Reason    string         `json:"reason,omitempty"`
 }
 
 // pingSummary is the last line. Sent is Received + Lost + InFlight.
 type pingSummary struct {
-	Type        string           `json:"type"`
-	Device      string           `json:"device"`
-	Embedded    bool             `json:"embedded"`
-	Timestamps  probe.Stamps     `json:"timestamps"`
-	Source      string           `json:"source"`
-	Target      string           `json:"target"`
-	Size        int              `json:"size"`
-	Sent        int              `json:"sent"`
-	Received    int              `json:"received"`
-	Lost        int              `json:"lost"`
-	LossPercent float64          `json:"loss_percent"`
-	InFlight    int              `json:"in_flight"`
-	Late        int              `json:"late"`
-	Duplicates  int              `json:"duplicates"`
-	Discarded   int              `json:"discarded"`
-	Elapsed     time.Duration    `json:"elapsed_ns"`
-	ClockOffset *time.Duration   `json:"clock_offset_ns,omitempty"`
-	RTT         *latency.Summary `json:"rtt_ns,omitempty"`
-	Responder   *latency.Summary `json:"responder_ns,omitempty"`
-	Host        *latency.Summary `json:"host_ns,omitempty"`
-	Histogram   []latency.Bucket `json:"histogram,omitempty"`
-	Warnings    []string         `json:"warnings,omitempty"`
-	Error       string           `json:"error,omitempty"`
+	Type                string           `json:"type"`
+	Device              string           `json:"device"`
+	Embedded            bool             `json:"embedded"`
+	Timestamps          probe.Stamps     `json:"timestamps"`
+	ResponderTimestamps probe.Stamps     `json:"responder_timestamps"`
+	Source              string           `json:"source"`
+	Target              string           `json:"target"`
+	Size                int              `json:"size"`
+	Sent                int              `json:"sent"`
+	Received            int              `json:"received"`
+	Lost                int              `json:"lost"`
+	LossPercent         float64          `json:"loss_percent"`
+	InFlight            int              `json:"in_flight"`
+	Late                int              `json:"late"`
+	Duplicates          int              `json:"duplicates"`
+	Discarded           int              `json:"discarded"`
+	Elapsed             time.Duration    `json:"elapsed_ns"`
+	ClockOffset         *time.Duration   `json:"clock_offset_ns,omitempty"`
+	RTT                 *latency.Summary `json:"rtt_ns,omitempty"`
+	Responder           *latency.Summary `json:"responder_ns,omitempty"`
+	Host                *latency.Summary `json:"host_ns,omitempty"`
+	Forward             *latency.Summary `json:"forward_ns,omitempty"`
+	Back                *latency.Summary `json:"back_ns,omitempty"`
+	PeerOffset          *offsetRange     `json:"responder_clock_offset_ns,omitempty"`
+	Flows               []flowSummary    `json:"flows,omitempty"`
+	Histogram           []latency.Bucket `json:"histogram,omitempty"`
+	Warnings            []string         `json:"warnings,omitempty"`
+	Error               string           `json:"error,omitempty"`
 }
 
 // pingReport counts and prints what becomes of a series of probes.
 type pingReport struct {
 	*app
-	opts  pingOptions
-	start time.Time
+	opts   pingOptions
+	onLoss func()
+	start  time.Time
 
 	mu                   sync.Mutex // against the status line
 	sum                  pingSummary
 	rtt, responder, host *latency.Recorder
+	oneWay               *oneWay // nil unless asked for
+	flows                flows
 }
 
 // newPingReport prints the heading and any warnings.
-func (a *app) newPingReport(o pingOptions, dev device, prober *probe.Prober, req probe.Request) *pingReport {
+func (a *app) newPingReport(o pingOptions, dev device, prober *probe.Prober, target *pingTarget) *pingReport {
+	listing := target.listing.Load()
 	r := &pingReport{
-		app: a, opts: o,
+		app: a, opts: o, onLoss: target.refresh, flows: newFlows(o.flows),
 		rtt: latency.NewRecorder(), responder: latency.NewRecorder(), host: latency.NewRecorder(),
 		sum: pingSummary{
-			Type: "summary", Device: dev.Info().Name, Embedded: dev.embedded(), Timestamps: prober.Stamps(),
-			Source: prober.Endpoint().GID.Addr().String(), Target: req.Target.GID.Addr().String(), Size: req.Size,
+			Type: "summary", Device: dev.Info().Name, Embedded: dev.embedded(), Timestamps: prober.Stamps(), ResponderTimestamps: listing.Stamps,
+			Source: prober.Endpoint().GID.Addr().String(), Target: listing.Endpoint.GID.Addr().String(), Size: o.size,
 		},
 	}
-	clock := "NIC"
+	if o.oneWay {
+		r.oneWay = newOneWay()
+	}
+	if o.flows > 0 {
+		r.warn(flowsWarning(dev, prober.Endpoint()))
+	}
+	clock := describeStamps(prober.Stamps())
+	if target.remote() {
+		clock += " here, " + describeStamps(listing.Stamps) + " there"
+		if listing.Stamps == probe.HostStamps {
+			r.warn("the responder has no NIC clock, so its times come from its host's, and rtt includes its delays")
+		}
+	}
 	if prober.Stamps() == probe.HostStamps {
-		clock = "host"
 		r.warn(r.sum.Device + " has no NIC clock, so times come from the host's, and rtt includes its delays")
 	} else if offset, bound, err := dev.ClockOffset(); err == nil {
 		r.sum.ClockOffset = &offset
@@ -80,13 +103,22 @@ func (a *app) newPingReport(o pingOptions, dev device, prober *probe.Prober, req
 	}
 	if !a.json {
 		path := r.sum.Device + ", to itself"
-		if dev.embedded() {
+		if target.remote() {
+			path = dev.describe()
+		} else if dev.embedded() {
 			path = "embedded software NICs"
 		}
-		fmt.Fprintf(a.stdout, "PING %s from %s (%s): %d bytes, %s timestamps\n", r.sum.Target, r.sum.Source, path, req.Size, clock)
+		fmt.Fprintf(a.stdout, "PING %s from %s (%s): %d bytes, %s\n", r.sum.Target, r.sum.Source, path, o.size, clock)
 	}
 	r.start = time.Now()
 	return r
+}
+
+func describeStamps(s probe.Stamps) string {
+	if s == probe.HostStamps {
+		return "host timestamps"
+	}
+	return "NIC timestamps"
 }
 
 func (r *pingReport) warn(text string) {
@@ -105,12 +137,12 @@ func (r *pingReport) Sent(seq int) {
 
 // Result is part of probe.Observer.
 func (r *pingReport) Result(seq int, res probe.Result) error {
-	r.count(res)
+	r.count(seq, res)
 	switch {
 	case r.opts.quiet:
 		return nil
 	case r.json:
-		return r.printJSON(lineOf(seq, res))
+		return r.printJSON(r.lineOf(seq, res))
 	}
 	var prefix string
 	if r.opts.showTime && !res.SentAt.IsZero() {
@@ -120,20 +152,25 @@ func (r *pingReport) Result(seq int, res probe.Result) error {
 	return err
 }
 
-func (r *pingReport) count(res probe.Result) {
+func (r *pingReport) count(seq int, res probe.Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.flows.record(seq, res)
 	switch res.Outcome {
 	case probe.Answered:
 		r.sum.Received++
 		r.rtt.Record(res.Network)
 		r.responder.Record(res.Responder)
 		r.host.Record(res.Host)
+		if r.oneWay != nil {
+			r.warn(r.oneWay.record(res.Sample))
+		}
 	case probe.Discarded:
 		r.sum.Received++
 		r.sum.Discarded++
 	case probe.Lost:
 		r.sum.Lost++
+		r.onLoss()
 	case probe.Late:
 		r.sum.Late++
 	case probe.Duplicate:
@@ -142,8 +179,8 @@ func (r *pingReport) count(res probe.Result) {
 	}
 }
 
-func lineOf(seq int, res probe.Result) probeLine {
-	line := probeLine{Type: res.Outcome.String(), Seq: seq, SentAt: res.SentAt.UTC()}
+func (r *pingReport) lineOf(seq int, res probe.Result) probeLine {
+	line := probeLine{Type: res.Outcome.String(), Seq: seq, SentAt: res.SentAt.UTC(), FlowLabel: r.flows.label(seq)}
 	if res.Outcome == probe.Answered {
 		line.Type = "probe"
 	}
@@ -151,16 +188,23 @@ func lineOf(seq int, res probe.Result) probeLine {
 		line.Reason = res.Err.Error()
 	} else if res.Outcome == probe.Answered || res.Outcome == probe.Late {
 		line.RTT, line.Responder, line.Host = &res.Network, &res.Responder, &res.Host
+		if r.oneWay != nil {
+			line.Forward, line.Back = &res.Forward, &res.Back
+		}
 	}
 	return line
 }
 
 func (r *pingReport) describe(seq int, res probe.Result) string {
-	if res.Outcome == probe.Lost {
-		return fmt.Sprintf("no reply from %s: seq=%d, after %s", r.sum.Target, seq, latency.Format(time.Duration(r.opts.timeout)))
-	}
 	text := fmt.Sprintf("reply from %s: seq=%d", r.sum.Target, seq)
+	if label := r.flows.label(seq); label != 0 {
+		text += fmt.Sprintf(" flow=%#05x", label)
+	}
 	switch {
+	case res.Outcome == probe.Lost && res.Err != nil:
+		return fmt.Sprintf("no %s, not sent: %v", text, res.Err)
+	case res.Outcome == probe.Lost:
+		return fmt.Sprintf("no %s, after %s", text, latency.Format(time.Duration(r.opts.timeout)))
 	case res.Outcome == probe.Duplicate:
 		return text + " (DUP!)"
 	case res.Err != nil:
@@ -168,6 +212,9 @@ func (r *pingReport) describe(seq int, res probe.Result) string {
 	default:
 		text += fmt.Sprintf(" rtt=%s responder=%s host=%s",
 			latency.Format(res.Network), latency.Format(res.Responder), latency.Format(res.Host))
+		if r.oneWay != nil {
+			text += fmt.Sprintf(" forward=%s back=%s", latency.Format(res.Forward), latency.Format(res.Back))
+		}
 	}
 	if res.Outcome == probe.Late {
 		text += " (LATE)"
@@ -180,11 +227,16 @@ func (r *pingReport) summary() pingSummary {
 	defer r.mu.Unlock()
 	s := r.sum
 	s.InFlight, s.Elapsed = s.Sent-s.Received-s.Lost, time.Since(r.start)
-	if s.Lost > 0 {
-		s.LossPercent = 100 * float64(s.Lost) / float64(s.Received+s.Lost)
+	s.LossPercent, s.Flows = lossPercent(s.Received, s.Lost), r.flows.summary()
+	if r.oneWay != nil {
+		s.Forward, s.Back, s.PeerOffset = r.oneWay.summary()
 	}
 	s.RTT, s.Responder, s.Host, s.Histogram = r.rtt.Summary(), r.responder.Summary(), r.host.Summary(), r.rtt.Buckets()
 	return s
+}
+
+func lossPercent(received, lost int) float64 {
+	return 100 * float64(lost) / float64(max(received+lost, 1))
 }
 
 // printStatusOn writes the figures so far to stderr at each signal, until stopped.
@@ -253,6 +305,7 @@ func formatPercent(p float64) string {
 func (r *pingReport) printSummary(s pingSummary) {
 	w := r.stdout
 	fmt.Fprintf(w, "\n--- %s ping statistics ---\n%s, time %s\n", s.Target, s.counts(), latency.Format(s.Elapsed))
+	defer printFlows(w, s.Flows)
 	if s.RTT == nil {
 		return
 	}
@@ -267,6 +320,13 @@ func (r *pingReport) printSummary(s pingSummary) {
 	row("rtt", s.RTT)
 	row("responder", s.Responder)
 	row("host", s.Host)
+	if s.Forward != nil {
+		row("forward", s.Forward)
+		row("back", s.Back)
+	}
+	if o := s.PeerOffset; o != nil {
+		fmt.Fprintf(w, "the responder's clock minus ours is between %v and %v\n", o.Min, o.Max)
+	}
 	fmt.Fprintln(w, "\nrtt histogram")
 	latency.Draw(w, s.Histogram)
 }

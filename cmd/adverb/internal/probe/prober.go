@@ -3,10 +3,12 @@ package probe
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/adverb-rdma/adverb"
@@ -123,7 +125,7 @@ func (p *Prober) Probe(ctx context.Context, req Request) (Result, error) {
 
 // Send posts a probe, and blocks only while the send queue is full. Unless it
 // returns an error, notify gets one final outcome, and then any late or
-// duplicate replies. notify runs with the prober locked: it must neither block
+// duplicate replies. notify may run with the prober locked: it must neither block
 // nor call the prober.
 func (p *Prober) Send(ctx context.Context, req Request, notify func(Result)) error {
 	req.Size, req.Timeout = cmp.Or(req.Size, MinSize), cmp.Or(req.Timeout, DefaultTimeout)
@@ -138,7 +140,10 @@ func (p *Prober) Send(ctx context.Context, req Request, notify func(Result)) err
 	path := req.Target.Path()
 	path.Source, path.FlowLabel, path.TrafficClass = p.source, req.FlowLabel, req.TrafficClass
 	ah, err := p.link.pd.NewAH(path)
-	if err != nil {
+	if unreachable(err) {
+		notify(Result{Outcome: Lost, Err: err})
+		return nil
+	} else if err != nil {
 		return err
 	}
 	slot, err := p.takeSlot(ctx, req.Timeout)
@@ -151,6 +156,13 @@ func (p *Prober) Send(ctx context.Context, req Request, notify func(Result)) err
 		_ = ah.Close() // err says more
 	}
 	return err
+}
+
+// unreachable reports whether the kernel found no route or no neighbour, which
+// may change by the next probe.
+func unreachable(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.ETIMEDOUT || errno == syscall.EHOSTUNREACH || errno == syscall.ENETUNREACH
 }
 
 func (p *Prober) takeSlot(ctx context.Context, timeout time.Duration) (int, error) {

@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -10,52 +11,76 @@ import (
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// Responder answers probes. It knows nothing of its peers: all its state is one
-// exchange for each receive, which is posted again once the answer has left.
+// Responder answers probes. It keeps nothing for a peer once the answer has left.
+// Making an address handle can block for a second while the kernel looks for a
+// neighbour, so each peer's are made on a goroutine of its own.
 type Responder struct {
-	link      *link
-	exchanges []exchange
-	serial    uint16
+	link    *link
+	newAH   func(verbs.AHAttr) (*adverb.AH, error)
+	backlog backlog
+	free    chan int // send slots
+	workers sync.WaitGroup
+	serial  uint16
+
+	mu        sync.Mutex
+	exchanges []exchange // by send slot
 
 	answered, ignored atomic.Uint64
 }
 
+// arrival is a probe that has not been answered yet.
+type arrival struct {
+	path   verbs.AHAttr
+	qpn    uint32
+	reply  message
+	t3     stamp
+	before mark // precedes t3
+}
+
 // exchange is an answer on its way out.
 type exchange struct {
+	arrival
 	ah       *adverb.AH
-	to       verbs.Dest
-	posted   message
 	postedAt time.Time
-	t3       stamp
-	before   mark // precedes t3
 }
 
 // NewResponder makes a responder on dev. Probes queue until Serve is called.
 func NewResponder(dev *adverb.Device, cfg Config) (*Responder, error) {
-	l, err := newLink(dev, cfg.Source, cfg.depth(), cfg.depth())
+	depth := cfg.depth()
+	l, err := newLink(dev, cfg.Source, depth, depth)
 	if err != nil {
 		return nil, fmt.Errorf("start the responder: %w", err)
 	}
-	return &Responder{link: l, exchanges: make([]exchange, cfg.depth())}, nil
+	r := &Responder{
+		link: l, newAH: l.pd.NewAH, backlog: backlog{limit: depth, lines: map[peer][]arrival{}},
+		free: make(chan int, depth), exchanges: make([]exchange, depth),
+	}
+	for slot := range depth {
+		r.free <- slot
+	}
+	return r, nil
 }
 
 // Endpoint returns what a prober needs as its Request.Target.
 func (r *Responder) Endpoint() verbs.Endpoint { return r.link.qp.Endpoint() }
 
-// Stamps says which clock times the responder's end.
-func (r *Responder) Stamps() Stamps { return r.link.stamps }
+// Listing returns what a Directory should publish.
+func (r *Responder) Listing() *Listing { return &Listing{r.Endpoint(), r.link.stamps} }
 
 // Counts returns how many probes were answered, and how many datagrams were not:
-// those that were no probe, too short, or from an address with no way back.
+// those that were no probe, too short, too many, or from an address with no way back.
 func (r *Responder) Counts() (answered, ignored uint64) { return r.answered.Load(), r.ignored.Load() }
 
 // Serve answers until ctx ends, and then returns nil. It returns an error if the
 // QP or the device fails; nothing that a peer sends makes it do so.
 func (r *Responder) Serve(ctx context.Context) error {
-	if err := r.serve(ctx); ctx.Err() == nil {
-		return fmt.Errorf("answer probes: %w", err)
+	serving, fail := context.WithCancelCause(ctx)
+	fail(r.serve(serving, fail))
+	r.workers.Wait()
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // that is how it is stopped
 	}
-	return nil
+	return fmt.Errorf("answer probes: %w", context.Cause(serving))
 }
 
 // Close frees the responder's queues. Serve must have returned.
@@ -68,7 +93,7 @@ func (r *Responder) Close() error {
 	return r.link.close()
 }
 
-func (r *Responder) serve(ctx context.Context) error {
+func (r *Responder) serve(ctx context.Context, fail func(error)) error {
 	wcs := make([]verbs.WC, batchSize)
 	drained := r.link.watch.mark() // whatever is in the CQ came after this
 	for ctx.Err() == nil {
@@ -79,7 +104,18 @@ func (r *Responder) serve(ctx context.Context) error {
 		}
 		now := r.link.watch.mark()
 		for _, wc := range wcs[:n] {
-			if err := r.handle(wc, drained, now); err != nil {
+			switch slot, isSend := slotOf(wc); {
+			case wc.Status != verbs.StatusSuccess:
+				err = r.link.failure(wc)
+			case isSend:
+				err = r.sent(slot, wc, now)
+			default:
+				if a, ok := r.read(wc, drained, now); !ok || !r.enqueue(ctx, a, fail) {
+					r.ignored.Add(1)
+				}
+				err = r.link.postRecv(slot)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -90,61 +126,93 @@ func (r *Responder) serve(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (r *Responder) handle(wc verbs.WC, before, now mark) error {
-	if wc.Status != verbs.StatusSuccess {
-		return r.link.failure(wc)
-	}
-	slot, isSend := slotOf(wc)
-	x := &r.exchanges[slot]
-	switch {
-	case !isSend:
-		if !r.begin(x, wc) {
-			r.ignored.Add(1)
-			return r.link.postRecv(slot)
-		}
-		r.answered.Add(1)
-		x.t3, x.before = stampOf(wc, now.at), before
-	case x.posted.kind == kindAck:
-		x.posted = r.report(x, stampOf(wc, x.postedAt), now)
-	default:
-		ah := x.ah
-		*x = exchange{}
-		if err := ah.Close(); err != nil {
-			return err
-		}
-		return r.link.postRecv(slot)
-	}
-	x.postedAt = time.Now()
-	return r.link.postSend(slot, x.posted, 0, x.to)
-}
-
-// begin prepares the first reply to a datagram, and reports whether there is one.
-func (r *Responder) begin(x *exchange, wc verbs.WC) bool {
+// read prepares the first reply to a datagram, and reports whether there is one.
+func (r *Responder) read(wc verbs.WC, before, now mark) (arrival, bool) {
 	d, err := r.link.received(wc)
 	if err != nil {
-		return false
+		return arrival{}, false
 	}
 	reply, ok := firstReply(d.message, d.size)
 	if !ok {
-		return false
+		return arrival{}, false
 	}
 	path, err := r.link.qp.ReplyAttr(wc, d.grh)
-	if err != nil {
-		return false
+	if err != nil || !isUserQP(wc.SrcQP) || !path.GID.IsZero() && !IsHost(path.GID.Addr()) {
+		return arrival{}, false
 	}
 	path.FlowLabel = d.flowLabel
-	ah, err := r.link.pd.NewAH(path)
-	if err != nil {
-		return false
-	}
 	r.serial++
 	reply.serial = r.serial
-	*x = exchange{ah: ah, to: ah.Dest(wc.SrcQP, verbs.DefaultQKey), posted: reply}
-	return true
+	return arrival{path, wc.SrcQP, reply, stampOf(wc, now.at), before}, true
+}
+
+func (r *Responder) enqueue(ctx context.Context, a arrival, fail func(error)) bool {
+	p := peer{a.path.GID, a.path.LID}
+	ok, first := r.backlog.add(p, a)
+	if first {
+		r.workers.Go(func() {
+			if err := r.servePeer(ctx, p, a); err != nil {
+				r.backlog.drop(p)
+				fail(err)
+			}
+		})
+	}
+	return ok
+}
+
+// servePeer acknowledges a, and then the rest of its peer's line.
+func (r *Responder) servePeer(ctx context.Context, p peer, a arrival) error {
+	for more := true; more; a, more = r.backlog.next(p) {
+		ah, err := r.newAH(a.path)
+		if err != nil { // the others would wait as long, to fail as well
+			r.ignored.Add(1 + uint64(r.backlog.drop(p)))
+			return nil //nolint:nilerr // the fault is the peer's, or else the CQ shows it
+		}
+		select {
+		case slot := <-r.free:
+			if err := r.begin(slot, exchange{arrival: a, ah: ah}); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			_ = ah.Close() // if this fails, so does closing the PD
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (r *Responder) begin(slot int, x exchange) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.exchanges[slot] = x
+	r.answered.Add(1)
+	return r.post(slot)
+}
+
+// sent follows an ack with its report, and frees the slot after any other reply.
+func (r *Responder) sent(slot int, wc verbs.WC, now mark) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	x := &r.exchanges[slot]
+	if x.reply.kind == kindAck {
+		x.reply = r.report(x, stampOf(wc, x.postedAt), now)
+		return r.post(slot)
+	}
+	ah := x.ah
+	*x = exchange{}
+	r.free <- slot
+	return ah.Close()
+}
+
+// post sends a slot's reply. r.mu is held.
+func (r *Responder) post(slot int) error {
+	x := &r.exchanges[slot]
+	x.postedAt = time.Now()
+	return r.link.postSend(slot, x.reply, 0, x.ah.Dest(x.qpn, verbs.DefaultQKey))
 }
 
 func (r *Responder) report(x *exchange, t4 stamp, now mark) message {
-	m := x.posted
+	m := x.reply
 	m.kind, m.receivedAt, m.delay = kindReport, x.t3.time.UnixNano(), t4.time.Sub(x.t3.time)
 	if r.link.stamps == HostStamps {
 		m.flags |= flagHostStamps

@@ -29,7 +29,8 @@ func (o Outcome) String() string {
 // Result is news of one probe.
 type Result struct {
 	Outcome Outcome
-	// Err says why a probe was Discarded or Failed, or why a Late one has no Sample.
+	// Err says why a probe was Discarded or Failed, why a Late one has no Sample,
+	// or why a Lost one never left.
 	Err error
 	// SentAt is T2, by the prober's clock, or zero if the send has not completed.
 	SentAt time.Time
@@ -71,11 +72,8 @@ func measure(t1 mark, t2 stamp, report message, t5 stamp, t6 mark) (Sample, erro
 		Responder:       report.delay,
 		Host:            max(t6.at.Sub(t1.at)-out, 0),
 		Forward:         time.Unix(0, report.receivedAt).Sub(t2.time),
-		ResponderStamps: NICStamps,
+		ResponderStamps: stampsOf(report.flags),
 	}
 	s.Back = s.Network - s.Forward
-	if report.flags&flagHostStamps != 0 {
-		s.ResponderStamps = HostStamps
-	}
 	return s, nil
 }

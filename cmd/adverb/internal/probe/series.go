@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // grace is how long an interrupted series waits for the probes in flight.
@@ -21,6 +23,8 @@ type Series struct {
 	// FlowLabels, if any, take turns in place of Request.FlowLabel: probe seq has
 	// FlowLabels[(seq-1)%len(FlowLabels)].
 	FlowLabels []uint32
+	// Retarget, if set, gives each probe's target in place of Request.Target.
+	Retarget func() verbs.Endpoint
 }
 
 // Observer follows a series. Its methods run on the goroutine of Run, and may
@@ -84,6 +88,9 @@ func (r *runner) send(ctx context.Context) error {
 	req, seq, box := r.Request, r.sent+1, r.inbox
 	if len(r.FlowLabels) > 0 {
 		req.FlowLabel = r.FlowLabels[r.sent%len(r.FlowLabels)]
+	}
+	if r.Retarget != nil {
+		req.Target = r.Retarget()
 	}
 	if err := r.prober.Send(ctx, req, func(res Result) { box.put(seq, res) }); err != nil {
 		if ctx.Err() != nil {

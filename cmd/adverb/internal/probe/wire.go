@@ -68,12 +68,22 @@ const (
 	kindAck
 	kindReport
 	kindRefusal // answers a probe of another version, and bears the responder's
+	kindLookup  // these two travel over UDP
+	kindListing
 )
 
 const (
 	flagHostStamps = 1 << iota // T3 and T4 are by the responder's host clock
 	flagSpoiled                // its clock stepped between them
+	flagDown                   // in a listing: there is no responder just now
 )
+
+func stampsOf(flags uint32) Stamps {
+	if flags&flagHostStamps != 0 {
+		return HostStamps
+	}
+	return NICStamps
+}
 
 type message struct {
 	version uint8
@@ -106,21 +116,28 @@ func (m message) append(b []byte) []byte {
 		b = binary.BigEndian.AppendUint64(b, uint64(m.receivedAt))
 		b = binary.BigEndian.AppendUint64(b, uint64(m.delay))
 		b = binary.BigEndian.AppendUint32(b, m.flags)
-	case kindAck, kindRefusal:
+	case kindAck, kindRefusal, kindLookup, kindListing:
 	}
 	return b
 }
 
-// parse reads a message. Of another version it reads the header alone.
-func parse(b []byte) (message, error) {
+func parseHeader(b []byte) (message, bool) {
 	if len(b) < headerLen || string(b[:len(magic)]) != magic {
-		return message{}, errNotProbe
+		return message{}, false
 	}
-	m := message{
+	return message{
 		version: b[4],
 		kind:    kind(b[5]),
 		serial:  binary.BigEndian.Uint16(b[6:]),
 		id:      binary.BigEndian.Uint64(b[8:]),
+	}, true
+}
+
+// parse reads the payload of a UD send. Of another version it reads the header alone.
+func parse(b []byte) (message, error) {
+	m, ok := parseHeader(b)
+	if !ok {
+		return message{}, errNotProbe
 	}
 	switch {
 	case m.version != version, m.kind == kindAck, m.kind == kindRefusal:
