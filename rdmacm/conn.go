@@ -104,6 +104,9 @@ func (c *Conn) onNotice(n notice) {
 	case n.Type == abi.RDMA_CM_EVENT_DISCONNECTED, n.Type == abi.RDMA_CM_EVENT_REJECTED:
 		// A rejection comes from a peer that gave up as the last step was under way.
 		c.unanswered = c.unanswered || c.err != nil && !c.isSettled && errors.Is(errnoOf(n.Status), syscall.ETIMEDOUT)
+		if c.err != nil && !c.destroyed && !c.x.iwarp {
+			_ = c.x.Disconnect() // both ends asked at once, and the peer may not have heard
+		}
 		c.end(ErrDisconnected)
 	case n.Type == abi.RDMA_CM_EVENT_DEVICE_REMOVAL:
 		c.end(verbs.ErrDeviceGone)

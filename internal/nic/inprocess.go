@@ -8,11 +8,15 @@ import (
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
+	"github.com/adverb-rdma/adverb/internal/nic/ucma"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 )
 
 // softDevice shows a device to clients in this process, as a uverbs.Soft.
-type softDevice struct{ device *driver.Device }
+type softDevice struct {
+	device *driver.Device
+	cm     *ucma.Host
+}
 
 func (s softDevice) Attr(path string) (string, error) {
 	text, ok := s.device.Sysfs()[path]

@@ -17,6 +17,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/nic/connectx"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/ucma"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -48,6 +49,7 @@ type NIC struct {
 	port       *engine.Port
 	clock      *connectx.Clock
 	device     *driver.Device
+	cm         *ucma.Host
 	unregister func()
 	link
 }
@@ -79,6 +81,7 @@ func build(cfg Config) (*NIC, error) {
 	}
 	card := connectx.New(port, cfg.Card)
 	n := &NIC{cfg: cfg, port: port, clock: card.Clock, link: link}
+	n.cm = ucma.New(port, guid)
 	n.device = driver.New(driver.Config{
 		Port: port, Card: card, GUID: guid,
 		Interface: cmp.Or(cfg.Interface, cfg.Name), MemlockLimit: cfg.MemlockLimit, Polled: cfg.Polled, Trace: cfg.Trace,
@@ -87,7 +90,7 @@ func build(cfg Config) (*NIC, error) {
 		n.unregister = func() {}
 		return n, nil
 	}
-	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device}); err != nil {
+	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device, n.cm}); err != nil {
 		n.device.Unplug()
 		return nil, errors.Join(err, n.link.close())
 	}
@@ -161,6 +164,7 @@ func (n *NIC) Device() *driver.Device { return n.device }
 // Close unplugs the NIC.
 func (n *NIC) Close() error {
 	n.unregister()
+	n.cm.Unplug()
 	n.device.Unplug()
 	return n.link.close()
 }

@@ -212,6 +212,7 @@ func (e *Event) UD() (*abi.UDParam, []byte) {
 
 // Linux's numbers for the errnos that a software NIC puts in an event's status.
 const (
+	EINVAL       = 22
 	ETIMEDOUT    = 110
 	EHOSTUNREACH = 113
 )

@@ -139,6 +139,8 @@ func (p *Port) receive(train *roce.Packet) {
 	p.counters.PacketsReceived += uint64(train.Count())
 	p.counters.BytesReceived += uint64(len(train.Payload))
 	switch q := p.qps[train.DestQP]; {
+	case q == nil && p.isMAD(train):
+		p.manager(&train.Route, train.Payload)
 	case q == nil || !q.accepts(train):
 		p.counters.Misdirected += uint64(train.Count())
 	case q.service == verbs.UD:

@@ -52,6 +52,7 @@ type Port struct {
 	tended      uint64 // packets, at the last Tend
 
 	timers
+	management
 	link
 	counters Counters
 
@@ -104,7 +105,7 @@ func (p *Port) Close() {
 	p.flushLink()
 	p.closed = true
 	p.attention.Store(false)
-	p.link = link{}
+	p.link, p.outbox = link{}, queue[*roce.Packet]{}
 	if p.alarm != nil {
 		p.alarm.Stop()
 	}

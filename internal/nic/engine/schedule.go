@@ -30,6 +30,8 @@ func (p *Port) work() bool {
 		if q.answer() || q.flush() {
 			q.wakeResponder()
 		}
+	case p.outbox.n > 0:
+		p.transmit(p.outbox.pop())
 	case p.maySend():
 		q := p.senders.pop()
 		q.inSenders = false
@@ -44,7 +46,7 @@ func (p *Port) work() bool {
 
 func (p *Port) maySend() bool { return p.senders.n > 0 && p.inFlight < p.window }
 
-func (p *Port) hasWork() bool { return p.responders.n > 0 || p.maySend() }
+func (p *Port) hasWork() bool { return p.responders.n > 0 || p.outbox.n > 0 || p.maySend() }
 
 // settle ends a run: it sets timers, and finds a goroutine for what is left.
 func (p *Port) settle() {

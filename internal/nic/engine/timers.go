@@ -56,7 +56,7 @@ func (p *Port) Advance(d time.Duration) {
 }
 
 func (p *Port) nextDeadline() time.Duration {
-	next := earlier(p.sweepAt, p.heldUntil)
+	next := earlier(earlier(p.sweepAt, p.heldUntil), p.nextTask())
 	if len(p.waiting) > 0 {
 		next = earlier(next, p.waiting[0].deadline)
 	}
@@ -106,6 +106,7 @@ func (p *Port) expire() bool {
 		return false
 	}
 	p.releasePackets(now)
+	p.runTasks(now)
 	for len(p.waiting) > 0 && p.waiting[0].deadline <= now {
 		q := p.waiting[0]
 		p.setDeadline(q, 0)

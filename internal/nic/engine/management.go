@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"container/heap"
+	"slices"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// QP 1, on which the hosts' kernels exchange management datagrams.
+const (
+	managementQPN  = 1
+	managementQKey = 0x80010000
+	maxOutbox      = 1 << 14
+)
+
+// management is QP 1, and the timers of whoever speaks on it.
+type management struct {
+	manager func(from *roce.Route, mad []byte)
+	outbox  queue[*roce.Packet]
+	madPSN  uint32
+	tasks   byTime
+}
+
+// Manage gives every datagram for QP 1 to f, which may keep neither argument.
+func (p *Port) Manage(f func(from *roce.Route, mad []byte)) { p.manager = f }
+
+// SendMAD queues a datagram for a peer's QP 1, and keeps mad.
+func (p *Port) SendMAD(to roce.Route, mad []byte) {
+	if p.closed || p.outbox.n >= maxOutbox {
+		p.counters.Lost++
+		return
+	}
+	to.SrcPort = roce.SourcePort(to.FlowLabel, managementQPN, managementQPN)
+	p.outbox.push(&roce.Packet{
+		Route: to, Service: verbs.UD, Kind: roce.Send, First: true, Last: true, PKey: roce.DefaultPKey,
+		DestQP: managementQPN, SrcQP: managementQPN, QKey: managementQKey, PSN: p.madPSN, Payload: mad,
+	})
+	p.madPSN = (p.madPSN + 1) & roce.PSNMask
+	p.touch()
+}
+
+func (p *Port) isMAD(packet *roce.Packet) bool {
+	return packet.DestQP == managementQPN && p.manager != nil && packet.Service == verbs.UD && packet.Kind == roce.Send &&
+		packet.QKey == managementQKey && packet.PKey|0x8000 == roce.DefaultPKey
+}
+
+// RouteTo returns the addresses of a packet from src, one of the port's GIDs, to dst.
+// It reports false if there is no way.
+func (p *Port) RouteTo(src, dst verbs.GID) (roce.Route, bool) {
+	r, peer := roce.Route{Src: src, Dst: dst, Global: p.lid == 0}, p.fabric.byGID[dst]
+	if p.lid != 0 && peer != nil {
+		r.SLID, r.DLID = p.lid, peer.lid
+		return r, peer.lid != 0
+	}
+	return r, src.Addr().Is4() == dst.Addr().Is4() && (peer != nil && peer.lid == 0 || p.OnWire())
+}
+
+// OnWire reports whether the port reaches beyond the process.
+func (p *Port) OnWire() bool { return p.cfg.Wire != nil }
+
+// HasGID reports whether an address is the port's.
+func (p *Port) HasGID(g verbs.GID) bool { return slices.Contains(p.cfg.GIDs, g) }
+
+// A Timer runs a function by the port's clock, with the port entered. The zero Timer
+// is stopped.
+type Timer struct {
+	at    time.Duration
+	index int
+	run   func()
+}
+
+// After sets t to run f once d has passed, in place of what it was set to.
+func (p *Port) After(t *Timer, d time.Duration, f func()) {
+	p.Stop(t)
+	t.at, t.run = p.Now()+d, f
+	heap.Push(&p.tasks, t)
+	p.touch()
+}
+
+// Stop keeps t from running.
+func (p *Port) Stop(t *Timer) {
+	if t.at != 0 {
+		heap.Remove(&p.tasks, t.index)
+		*t = Timer{}
+		p.touch()
+	}
+}
+
+func (p *Port) nextTask() time.Duration {
+	if len(p.tasks) == 0 {
+		return 0
+	}
+	return p.tasks[0].at
+}
+
+func (p *Port) runTasks(now time.Duration) {
+	for len(p.tasks) > 0 && p.tasks[0].at <= now {
+		f := p.tasks[0].run
+		p.Stop(p.tasks[0])
+		f()
+	}
+}
+
+// byTime is a heap.Interface.
+type byTime []*Timer
+
+func (h byTime) Len() int           { return len(h) }
+func (h byTime) Less(i, j int) bool { return h[i].at < h[j].at }
+
+func (h byTime) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *byTime) Push(x any) {
+	t, _ := x.(*Timer)
+	t.index = len(*h)
+	*h = append(*h, t)
+}
+
+func (h *byTime) Pop() any {
+	last := len(*h) - 1
+	t := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return t
+}
