@@ -111,7 +111,8 @@ func (a *app) supervise(o runOptions, argv []string) (_ int, err error) {
 		go churnClock(n)
 	}
 	status, err := supervise.Run(supervise.Config{
-		Name: cfg.Name, Device: n.Device(),
+		Nodes: []supervise.Node{supervise.CMNode(n.CM())},
+		Name:  cfg.Name, Device: n.Device(),
 		Warn: func(format string, args ...any) { fmt.Fprintf(a.stderr, "adverb run: "+format+"\n", args...) },
 	}, argv)
 	_, ofCommand := errors.AsType[*supervise.StartError](err)

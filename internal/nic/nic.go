@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/netip"
 	"strings"
@@ -74,6 +75,9 @@ func build(cfg Config) (*NIC, error) {
 	}
 	id := serial.Add(1) - 1
 	guid := 0x02ad_0000_0000_0001 + uint64(id)<<8
+	if cfg.Wire { // Linux tells its peers' connections apart by GUID, so two processes' must differ
+		guid = 0x02ad_0000_0000_0002 + uint64(crc32.ChecksumIEEE(cfg.Addr.Unmap().AsSlice()))<<8
+	}
 	cfg.setDefaults(id, guid)
 	link, port, err := openPort(&cfg)
 	if err != nil {
