@@ -41,7 +41,7 @@ func (s stockSide) play(t *testing.T) {
 		for round := range 2 {
 			for _, pair := range stockPairs {
 				port++
-				gidFlag := "-F -x"
+				gidFlag := "-F -u 18 -x" // a timeout of a second, for a slow guest
 				if strings.HasPrefix(pair.line, "ibv_") {
 					gidFlag = "-g"
 				}

@@ -37,8 +37,23 @@ func (q *QP) startRequester() {
 	q.patience = q.port.minPatience + 4*q.port.cfg.Latency
 }
 
-// room returns how many more packets the window allows.
-func (q *QP) room() int { return q.window - int(q.next-q.acked) }
+// room returns how many more packets the window allows. A silent peer may only be
+// slow, and a whole window of copies would slow it further.
+func (q *QP) room() int {
+	if q.probes > 0 {
+		return minWindow - int(q.next-q.acked)
+	}
+	return q.window - int(q.next-q.acked)
+}
+
+// heardEcho follows a response that was needless. While the peer works through
+// copies, more would not help.
+func (q *QP) heardEcho() {
+	if q.probeAt != 0 {
+		q.probeAt = 0
+		q.timerChanged()
+	}
+}
 
 // charge keeps Port.inFlight up to date. A QP whose peer has fallen silent is
 // left out, lest it hold up the others.

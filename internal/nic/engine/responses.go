@@ -14,6 +14,7 @@ func (q *QP) receiveResponse(p *roce.Packet) {
 	switch {
 	case end <= q.acked:
 		q.port.counters.Duplicates += uint64(p.Count())
+		q.heardEcho()
 		return
 	case end > q.highest:
 		q.port.counters.Misdirected += uint64(p.Count()) // it answers nothing that was sent
