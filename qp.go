@@ -24,7 +24,7 @@ type QPConfig struct {
 	MaxSGE    int // pieces in one request; 0 means 1
 	MaxInline int // bytes of SendWR.Inline; 0 means 64
 
-	Access    verbs.Access // what the peer may do, on RC and UC; the MR must allow it too
+	Access    verbs.Access // what the peer may do, on RC and UC; the MR must allow it too, and siw heeds only that
 	QKey      uint32       // for UD; 0 means verbs.DefaultQKey
 	PKeyIndex uint16
 }

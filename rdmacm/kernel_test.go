@@ -20,6 +20,7 @@ func TestKernel(t *testing.T) {
 		for name, n := range map[string]network{
 			"rxe":  kernelNetwork(testenv.RXE, testenv.GuestIPv4),
 			"rxe6": kernelNetwork(testenv.RXE, testenv.GuestIPv6),
+			"siw":  kernelNetwork(testenv.SIW, testenv.SIWIPv4),
 		} {
 			for _, test := range suite {
 				t.Run(name+"/"+test.name, func(t *testing.T) { test.run(t, n) })

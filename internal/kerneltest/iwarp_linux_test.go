@@ -97,3 +97,19 @@ func flushesOncePeerIsGone(r *rig.Rig) {
 		r.ExpectAll(a.RecvCQ, 1, 2, verbs.StatusFlushed)
 	}
 }
+
+// guardsRegions names memory that the peer has not granted. iWARP has no NAK, so the
+// only sign is that the connection ends.
+func guardsRegions(r *rig.Rig) {
+	for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead} {
+		a, b := r.Pair(rig.Setup{})
+		private := must.Get(b.PD.AllocMR(8, verbs.LocalWrite))
+		theirs, ours := slices.Clone(rig.Fill(private.Bytes(), 1)), slices.Clone(rig.Fill(a.Buf[:8], 2))
+		a.Listen(0, 1)
+		a.Post(verbs.SendWR{Op: op, Buf: a.MR.SGE(0, 8), Remote: private.Remote(0, 8)})
+		r.Expect(a.RecvCQ, 0, verbs.StatusFlushed)
+		must.Hold(op == verbs.OpWrite || r.Next(a.SendCQ).Status != verbs.StatusSuccess, "the read succeeded")
+		must.Match("the peer's memory", private.Bytes(), theirs)
+		must.Match("the local buffer", a.Buf[:8], ours)
+	}
+}

@@ -31,6 +31,7 @@ func TestLinux(t *testing.T) {
 			run(t, siw, "unsignaled-pages", releasesUnsignaledPages)
 			run(t, siw, "failed-read", flushesBehindFailedRead)
 			run(t, siw, "peer-gone", flushesOncePeerIsGone)
+			run(t, siw, "access", guardsRegions)
 		})
 	}, func(t *testing.T) {
 		t.Run("rxe", func(t *testing.T) { t.Run("to-the-host", receiveDatagrams) })

@@ -93,11 +93,12 @@ func flushStuckSends(r *rig.Rig) {
 // resetForgetsStuckSends reconnects a QP that was reset with sends outstanding.
 // Nothing of them may run: the peer allows no writes, and counts the sends.
 func resetForgetsStuckSends(r *rig.Rig) {
-	a, b := r.Pair(rig.Setup{Private: true})
+	a, b := r.Lone(r.A, rig.Setup{Private: true}), r.Lone(r.B, rig.Setup{Private: true})
+	// With no answer and no timer, only the reset can make the device look at them again.
+	must.OK(a.QP.Connect(b.QP.Endpoint(), &adverb.ConnectOptions{Timeout: verbs.NoTimeout}))
 	a.Say(100, 4)
 	r.Linger()
 	must.OK(a.QP.Reset())
-	must.OK(b.QP.Reset())
 	r.ExpectAll(a.SendCQ, 100, 4, verbs.StatusFlushed)
 	rig.Connect(a, b)
 	rig.Pass(a, b, 0, 6)
@@ -111,14 +112,15 @@ func postsAfterFailure(r *rig.Rig) {
 	sge, _, _ := trespass{closed: true}.on(a.Host, 0)
 	a.Post(verbs.SendWR{Op: verbs.OpSend, Buf: sge})
 	must.Hold(r.Next(a.SendCQ).Status != verbs.StatusSuccess, "a send from a closed MR succeeded")
-	for id := 1; id < 10; id += 3 {
-		join := r.Each(2, func(i int) {
-			r.ExpectAll([]*adverb.CQ{a.SendCQ, a.RecvCQ}[i], id, 3, verbs.StatusFlushed)
-		})
+	flushed := func(cq *adverb.CQ, post func(first, n int)) {
+		join := r.Go(func() { r.ExpectAll(cq, 1, 3, verbs.StatusFlushed) })
 		r.Linger()
-		a.Listen(id, 3)
-		a.Say(id, 3)
+		post(1, 3)
 		join()
+	}
+	for range 2 {
+		flushed(a.RecvCQ, a.Listen)
+		flushed(a.SendCQ, a.Say)
 	}
 }
 
