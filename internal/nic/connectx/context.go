@@ -13,10 +13,11 @@ import (
 
 // context implements driver.Context.
 type context struct {
-	card       *Card
-	file       *driver.File
-	cqeVersion uint8
-	closed     bool
+	card        *Card
+	file        *driver.File
+	cqeVersion  uint8
+	closed      bool
+	description mlx5.AllocUcontextResp
 
 	uars
 	clockPage *clockpage.Page // or nil
@@ -49,7 +50,6 @@ func (card *Card) NewContext(c *driver.Call) (driver.Context, error) {
 		QPTabSize: card.identity.Attr.Base.MaxQP, CacheLineSize: 64, NumPorts: 1, CQEVersion: ctx.cqeVersion,
 		MaxSQDescSz: maxSendDesc, MaxRQDescSz: maxRecvDesc, MaxSendWqebb: maxWQEs, MaxRecvWR: maxWQEs, MaxSRQRecvWR: maxWQEs,
 		CmdsSuppUHW:    mlx5.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | mlx5.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
-		CompMask:       mlx5.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_SQD2RTS,
 		ResponseLength: uint32(min(c.DriverOutLen(), dma.SizeOf[mlx5.AllocUcontextResp]())),
 	}
 	if card.opts.CacheLine128 {
@@ -66,6 +66,7 @@ func (card *Card) NewContext(c *driver.Call) (driver.Context, error) {
 		ctx.Close()
 		return nil, err
 	}
+	ctx.description = resp
 	return ctx, nil
 }
 
@@ -111,11 +112,13 @@ func (ctx *context) Mmap(offset int64, size int, writable bool) (*dma.Mapping, e
 	}
 	isCounter := command == mlx5.MLX5_IB_MMAP_CORE_CLOCK
 	switch {
+	case !isCounter && index != mlx5.MLX5_IB_CLOCK_INFO_V1:
+		return nil, syscall.EOPNOTSUPP
 	case writable:
 		return nil, syscall.EPERM
 	case isCounter && ctx.counter != nil:
 		return &dma.Mapping{Bytes: ctx.counter, ReadTrap: ctx.trapCounter}, nil
-	case isCounter || ctx.clockPage == nil || index != mlx5.MLX5_IB_CLOCK_INFO_V1:
+	case isCounter || ctx.clockPage == nil:
 		return nil, syscall.EOPNOTSUPP
 	}
 	page, err := ctx.file.Pages(offset, size)
@@ -136,7 +139,7 @@ func (ctx *context) refreshCounter() {
 
 // NewPD implements driver.Context.
 func (ctx *context) NewPD(c *driver.Call, pd *driver.PD) error {
-	resp := mlx5.AllocPDResp{PDN: pd.Num & (1<<24 - 1)}
+	resp := mlx5.AllocPDResp{PDN: pd.Num & indexMask}
 	return c.DriverReply(dma.BytesOf(&resp), dma.SizeOf[mlx5.AllocPDResp]())
 }
 

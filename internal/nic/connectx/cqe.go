@@ -68,21 +68,19 @@ func (q *qp) Complete(c *engine.Completion) {
 			q.ctx.refreshCounter()
 		}
 	}
-	if !c.Recv {
-		ring.push(false, false)
-		return
+	if c.Recv {
+		describeArrival(cqe, c.Packet)
 	}
-	describeArrival(cqe, c.Packet)
-	wide := c.Inline && c.Len > cqeLen/2
+	wide := len(c.Inline) > cqeLen/2
 	switch {
 	case wide:
 		cqe.OpOwn |= mlx5.MLX5_INLINE_SCATTER_64
-		copy(ring.entry[:cqeLen], c.Packet.Payload)
-	case c.Inline:
+		copy(ring.entry[:cqeLen], c.Inline)
+	case len(c.Inline) > 0:
 		cqe.OpOwn |= mlx5.MLX5_INLINE_SCATTER_32
-		copy(ring.entry[cqeLen:], c.Packet.Payload)
+		copy(ring.entry[cqeLen:], c.Inline)
 	}
-	ring.push(wide, c.Packet.Solicited)
+	ring.push(wide, c.Recv && c.Packet.Solicited)
 }
 
 func describeArrival(cqe *mlx5.CQE64, p *roce.Packet) {

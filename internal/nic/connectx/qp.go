@@ -58,6 +58,10 @@ func (ctx *context) NewQP(c *driver.Call, core *driver.QP) (driver.QPRings, erro
 	}
 	if req.Flags&mlx5.MLX5_QP_FLAG_SCATTER_CQE != 0 && core.Config.Service != verbs.UD {
 		core.Config.InlineLimit = int(q.recvCQ.stride / 2)
+		// An unsignalled read has no CQE to carry its data.
+		if core.SignalAll || req.Flags&mlx5.MLX5_QP_FLAG_ALLOW_SCATTER_CQE != 0 {
+			core.Config.ResponseInlineLimit = int(q.sendCQ.stride / 2)
+		}
 	}
 	if err := q.chooseStamps(); err != nil {
 		return nil, err
@@ -87,22 +91,24 @@ func (q *qp) Start() {
 }
 
 func (ctx *context) parseCreateQP(c *driver.Call, core *driver.QP) (mlx5.CreateQP, error) {
-	const throughFlags, throughUserIndex = 32, 36
-	known := uint32(mlx5.MLX5_QP_FLAG_SCATTER_CQE | mlx5.MLX5_QP_FLAG_ALLOW_SCATTER_CQE)
-	if !ctx.card.opts.StaticUARs {
-		known |= mlx5.MLX5_QP_FLAG_UAR_PAGE_INDEX
+	const (
+		minLen = 48 // up to the ECE options
+		built  = mlx5.MLX5_QP_FLAG_SCATTER_CQE | mlx5.MLX5_QP_FLAG_ALLOW_SCATTER_CQE | mlx5.MLX5_QP_FLAG_UAR_PAGE_INDEX
+	)
+	known := uint32(built | mlx5.MLX5_QP_FLAG_SIGNATURE | mlx5.MLX5_QP_FLAG_BFREG_INDEX)
+	if ctx.card.opts.StaticUARs {
+		known &^= mlx5.MLX5_QP_FLAG_UAR_PAGE_INDEX
 	}
 	req, size := dma.Decode[mlx5.CreateQP](c.DriverIn), dma.SizeOf[mlx5.CreateQP]()
-	hasIndex := len(c.DriverIn) >= throughUserIndex
 	hasRecv := core.SRQ == nil && core.Caps.MaxRecvWR > 0
 	switch {
-	case len(c.DriverIn) < throughFlags, len(c.DriverIn) > size && !driver.Cleared(c.DriverIn[size:]),
-		ctx.cqeVersion == 0 && hasIndex && req.UIDX != noUserIndex,
-		ctx.cqeVersion == 1 && (!hasIndex || req.UIDX >= noUserIndex),
+	case len(c.DriverIn) < minLen, len(c.DriverIn) > size && !driver.Cleared(c.DriverIn[size:]),
+		req.Reserved != 0, req.Flags&^known != 0,
+		ctx.cqeVersion == 0 && req.UIDX != noUserIndex, ctx.cqeVersion == 1 && req.UIDX >= noUserIndex,
 		core.Caps.MaxRecvWR > maxWQEs, !fitsRing(req.SQWQECount),
 		hasRecv && (req.RQWQECount == 0 || !fitsRing(req.RQWQECount) || req.RQWQEShift < 4 || req.RQWQEShift > 31 || 1<<req.RQWQEShift > maxRecvDesc):
 		return req, syscall.EINVAL
-	case req.Flags&^known != 0, req.ECEOptions != 0:
+	case req.Flags&^built != 0:
 		return req, syscall.EOPNOTSUPP
 	}
 	return req, nil
@@ -155,9 +161,6 @@ func (q *qp) pin(c *driver.Call, req *mlx5.CreateQP) (err error) {
 	q.record, err = pinRecord(c, req.DBAddr)
 	return err
 }
-
-// Reset implements driver.QPRings.
-func (q *qp) Reset() { q.recvTaken, q.recvKnown, q.sendTaken, q.sendRung = 0, 0, 0, 0 }
 
 // Close implements driver.QPRings.
 func (q *qp) Close() {

@@ -77,7 +77,7 @@ func (ctx *context) NewSRQ(c *driver.Call, core *driver.SRQ) (driver.SRQRing, er
 	case core.MaxWR >= maxWQEs, core.MaxSGE >= maxRecvDesc/segment,
 		req.Reserved0 != 0, req.Reserved1 != 0, len(c.DriverIn) > size && !driver.Cleared(c.DriverIn[size:]):
 		return nil, syscall.EINVAL
-	case req.Flags != 0:
+	case req.Flags&mlx5.MLX5_SRQ_FLAG_SIGNATURE != 0:
 		return nil, syscall.EOPNOTSUPP
 	}
 	s := &srq{SRQ: core, ctx: ctx, count: ringEntries(core.MaxWR), shift: uint32(max(bits.Len32(core.MaxSGE), 1)) + 4}
@@ -89,7 +89,7 @@ func (ctx *context) NewSRQ(c *driver.Call, core *driver.SRQ) (driver.SRQRing, er
 	if s.record, err = pinRecord(c, req.DBAddr); err != nil {
 		return nil, err
 	}
-	if err := c.DriverReply(dma.BytesOf(&mlx5.CreateSRQResp{SRQN: core.Num}), 4); err != nil {
+	if err := c.DriverReply(dma.BytesOf(&mlx5.CreateSRQResp{SRQN: core.Num}), 0); err != nil {
 		return nil, err
 	}
 	ctx.srqs[core.Num] = s

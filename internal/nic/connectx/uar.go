@@ -1,6 +1,7 @@
 package connectx
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -112,12 +113,9 @@ func (ctx *context) pickRegister() int {
 	return 1 + slices.Index(others, slices.Min(others))
 }
 
-// Method implements driver.Context.
-func (ctx *context) Method(object, method uint16) *driver.Method {
-	switch {
-	case object != mlx5.MLX5_IB_OBJECT_UAR || ctx.card.opts.StaticUARs:
-		return nil
-	case method == mlx5.MLX5_IB_METHOD_UAR_OBJ_ALLOC:
+func (ctx *context) uarMethod(method uint16) *driver.Method {
+	switch method {
+	case mlx5.MLX5_IB_METHOD_UAR_OBJ_ALLOC:
 		return &driver.Method{Name: "UAR_ALLOC", Run: ctx.allocUAR, Attrs: []driver.AttrSpec{
 			driver.Handle(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE),
 			driver.Sized(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE, 8),
@@ -125,7 +123,7 @@ func (ctx *context) Method(object, method uint16) *driver.Method {
 			driver.Sized(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, 4),
 			driver.Sized(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, 4),
 		}}
-	case method == mlx5.MLX5_IB_METHOD_UAR_OBJ_DESTROY:
+	case mlx5.MLX5_IB_METHOD_UAR_OBJ_DESTROY:
 		const id = mlx5.MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE
 		return &driver.Method{
 			Name: "UAR_DESTROY", Attrs: []driver.AttrSpec{driver.Handle(id)},
@@ -150,14 +148,11 @@ func (ctx *context) allocUAR(c *driver.Call) error {
 	if err := c.AddObject(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, func() { ctx.pages[page.index] = nil }); err != nil {
 		return err
 	}
-	offset, length, id := pageOffset(dynamicCommand, page.index), uint32(dma.PageSize), uint32(ctx.firstOf(page))
-	if err := c.Output(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, dma.BytesOf(&offset)); err != nil {
-		return err
-	}
-	if err := c.Output(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, dma.BytesOf(&length)); err != nil {
-		return err
-	}
-	return c.Output(mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, dma.BytesOf(&id))
+	return cmp.Or(
+		driver.Put(c, mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, pageOffset(dynamicCommand, page.index)),
+		driver.Put(c, mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, uint32(dma.PageSize)),
+		driver.Put(c, mlx5.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, uint32(ctx.firstOf(page))),
+	)
 }
 
 func (ctx *context) firstOf(page *uarPage) int { return firstUAR + page.index*ctx.perPage }

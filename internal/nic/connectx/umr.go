@@ -25,6 +25,9 @@ func (q *qp) decodeUMR(r *engine.Request, b []byte) bool {
 			return false
 		}
 		bind.Region, bind.IOVA = dataSegment(list), get64(&key.StartAddr)
+		if (bind.IOVA^bind.Region.Addr)%8 != 0 { // an atomic through it would not be aligned
+			return false
+		}
 		for flag, access := range windowAccess {
 			if key.AccessFlags&flag != 0 {
 				bind.Access |= access

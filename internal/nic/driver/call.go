@@ -19,6 +19,7 @@ type Call struct {
 	attrs     []abi.Attr
 	attrsAddr uint64
 	undo      []func()
+	async     EventFile // for the events of what it makes, or nil for the default
 
 	// For the trace.
 	name              string

@@ -10,6 +10,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // Card is a face of the NIC: one card and its kernel driver. Its methods, and
@@ -64,6 +65,10 @@ type QPRings interface {
 	Start()
 	// DescribeTag says, for a trace, which WQE a tag stands for.
 	DescribeTag(tag uint32, recv bool) string
+	// CheckModify checks the driver data of a transition that the core allows.
+	CheckModify(c *Call, to verbs.QPState) error
+	// Query corrects what the core would report of the QP.
+	Query(resp *abi.QueryQPResp)
 	// Reset empties the rings, for a QP that has moved to RESET.
 	Reset()
 	Close()

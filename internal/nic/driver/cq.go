@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"slices"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
@@ -51,16 +50,6 @@ func (cq *CQ) Fail() {
 	}
 }
 
-func createCompChannel(c *Call, _ *abi.CreateCompChannel, resp *abi.CreateCompChannelResp) error {
-	fd, channel, err := c.client.NewEventFile(dma.SizeOf[abi.CompEventDesc]())
-	if err != nil {
-		return err
-	}
-	c.File.eventFiles = append(c.File.eventFiles, channel)
-	resp.FD = uint32(fd)
-	return nil
-}
-
 func createCQ(c *Call, req *abi.CreateCQ, resp *abi.CreateCQResp) error {
 	return c.newCQ(&abi.ExCreateCQ{
 		UserHandle: req.UserHandle, CQE: req.CQE, CompVector: req.CompVector, CompChannel: req.CompChannel,
@@ -81,16 +70,16 @@ func (c *Call) newCQ(req *abi.ExCreateCQ, resp *abi.CreateCQResp) error {
 		return syscall.EINVAL
 	}
 	cq := &CQ{
-		eventSource: eventSource{file: f, cookie: req.UserHandle}, Flags: req.Flags,
+		eventSource: c.newEventSource(req.UserHandle), Flags: req.Flags,
 		qps: make(map[*QP]struct{}), notice: abi.CompEventDesc{CQHandle: req.UserHandle},
 	}
+	var err error
 	if req.CompChannel >= 0 {
-		cq.channel = c.client.EventFile(int(req.CompChannel))
-		if cq.channel == f.async || !slices.Contains(f.eventFiles, cq.channel) {
-			return syscall.EBADF
-		}
+		cq.channel, err = c.eventFile(f.channels, req.CompChannel)
 	}
-	err := c.roomFor(kindCQ)
+	if err == nil {
+		err = c.roomFor(kindCQ)
+	}
 	if err == nil {
 		cq.Ring, err = f.context.NewCQ(c, cq, req.CQE)
 	}

@@ -3,6 +3,7 @@ package driver
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
@@ -51,7 +52,7 @@ func (d *Device) Unplug() {
 	for f := range d.files {
 		f.release()
 		f.raise(0, verbs.EventDeviceFatal)
-		for _, events := range f.eventFiles {
+		for _, events := range slices.Concat(f.asyncFiles, f.channels) {
 			events.HangUp()
 		}
 	}

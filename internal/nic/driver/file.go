@@ -3,9 +3,7 @@ package driver
 import (
 	"syscall"
 
-	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
-	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // File is an open device file. Ioctl, Mmap and Close enter the port themselves.
@@ -14,9 +12,8 @@ type File struct {
 	Pages  DevicePages
 	Label  string // names the client in a trace
 
-	context    Context
-	async      EventFile
-	eventFiles []EventFile // async, and the completion channels
+	context Context
+	eventFiles
 	objects
 	pinned uint64
 	closed bool
@@ -73,40 +70,4 @@ func (f *File) Mmap(offset int64, size int, writable bool) (*dma.Mapping, error)
 		return nil, syscall.EINVAL
 	}
 	return f.context.Mmap(offset, (size+dma.PageSize-1)&^(dma.PageSize-1), writable)
-}
-
-// raise posts an asynchronous event. The kernel's codes start one below ours.
-func (f *File) raise(element uint64, e verbs.EventType) {
-	f.Tracef("EVENT %v", e)
-	if f.async != nil {
-		f.async.Post(dma.BytesOf(&abi.AsyncEventDesc{Element: element, EventType: uint32(e - 1)}))
-	}
-}
-
-// eventSource is an object that raises asynchronous events.
-type eventSource struct {
-	file   *File
-	cookie uint64
-	raised uint32
-	kinds  uint32 // a bit for each type raised
-}
-
-// Event raises an asynchronous event of the object.
-func (s *eventSource) Event(e verbs.EventType) {
-	s.raised++
-	s.kinds |= 1 << (e - 1)
-	s.file.raise(s.cookie, e)
-}
-
-// reported withdraws the object's unread events, and returns how many were read.
-// libibverbs waits for that many to be acknowledged.
-func (s *eventSource) reported() uint32 {
-	if s.raised == 0 || s.file.async == nil {
-		return 0
-	}
-	unread := s.file.async.Withdraw(func(b []byte) bool {
-		e := dma.Decode[abi.AsyncEventDesc](b)
-		return e.Element == s.cookie && s.kinds>>e.EventType&1 != 0
-	})
-	return s.raised - min(uint32(unread), s.raised)
 }

@@ -30,8 +30,22 @@ func Sized(id uint16, n int) AttrSpec { return AttrSpec{ID: id, MinLen: uint16(n
 // Handle returns the spec of a mandatory handle.
 func Handle(id uint16) AttrSpec { return AttrSpec{ID: id} }
 
-func atLeast(id uint16, n int) AttrSpec {
+// AtLeast returns the spec of a mandatory attribute of n bytes or more.
+func AtLeast(id uint16, n int) AttrSpec {
 	return AttrSpec{ID: id, MinLen: uint16(n), MaxLen: math.MaxUint16}
+}
+
+func flagSet(id uint16) AttrSpec { return AttrSpec{ID: id, MinLen: 4, MaxLen: 8} }
+
+// withDriverData returns a method that also carries a driver's request and response.
+func withDriverData(name string, attrs []AttrSpec, run func(*Call) error) *Method {
+	data := []AttrSpec{optional(AtLeast(abi.UVERBS_ATTR_UHW_IN, 0)), optional(AtLeast(abi.UVERBS_ATTR_UHW_OUT, 0))}
+	return &Method{Name: name, Attrs: append(data, attrs...), Run: func(c *Call) (err error) {
+		if c.DriverIn, err = c.input(abi.UVERBS_ATTR_UHW_IN); err != nil {
+			return err
+		}
+		return run(c)
+	}}
 }
 
 func optional(s AttrSpec) AttrSpec {
@@ -44,10 +58,16 @@ type methodID struct{ object, method uint16 }
 // methods are those of the core. The others give EPROTONOSUPPORT, as on a kernel
 // that predates them, and libibverbs falls back to the write commands.
 var methods = map[methodID]*Method{
-	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_INVOKE_WRITE}:    &invokeWriteMethod,
-	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE}: &queryGIDTableMethod,
-	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_ENTRY}: &queryGIDEntryMethod,
-	{abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_REG_DMABUF_MR}:       &regDMABufMethod,
+	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_INVOKE_WRITE}:           &invokeWriteMethod,
+	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE}:        &queryGIDTableMethod,
+	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_ENTRY}:        &queryGIDEntryMethod,
+	{abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_REG_DMABUF_MR}:              &regDMABufMethod,
+	{abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_QUERY_MR}:                   &queryMRMethod,
+	{abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_GET_CONTEXT}:            getContextMethod,
+	{abi.UVERBS_OBJECT_ASYNC_EVENT, abi.UVERBS_METHOD_ASYNC_EVENT_ALLOC}: &allocAsyncMethod,
+	{abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_CREATE}:                  createCQMethod,
+	{abi.UVERBS_OBJECT_QP, abi.UVERBS_METHOD_QP_CREATE}:                  createQPMethod,
+	{abi.UVERBS_OBJECT_SRQ, abi.UVERBS_METHOD_SRQ_CREATE}:                createSRQMethod,
 }
 
 var (
@@ -107,7 +127,7 @@ func (c *Call) run(addr uint64) error {
 	if err := c.checkAttrs(m.Attrs); err != nil {
 		return err
 	}
-	if m != &invokeWriteMethod && c.File.context == nil {
+	if m != &invokeWriteMethod && m != getContextMethod && c.File.context == nil {
 		return syscall.EINVAL
 	}
 	return m.Run(c)
@@ -150,6 +170,8 @@ func (c *Call) index(id uint16) int {
 	return -1
 }
 
+func (c *Call) has(id uint16) bool { return c.index(id) >= 0 }
+
 // attr returns an attribute, which is empty if the command lacks it.
 func (c *Call) attr(id uint16) abi.Attr {
 	if i := c.index(id); i >= 0 {
@@ -175,7 +197,25 @@ func (c *Call) Number(id uint16) uint64 {
 	return dma.Decode[uint64](dma.BytesOf(&a.Data)[:min(a.Len, 8)])
 }
 
-func (c *Call) handle(id uint16) uint32 { return uint32(min(c.attr(id).Data, math.MaxUint32)) }
+// flags returns an attribute of four or eight bytes, which may set only known bits.
+func (c *Call) flags(id uint16, known uint32) (uint32, error) {
+	if v := c.Number(id); c.attr(id).Len%4 == 0 && v&^uint64(known) == 0 {
+		return uint32(v), nil
+	}
+	return 0, syscall.EINVAL
+}
+
+// handle returns the handle or descriptor in an attribute. One that is absent or
+// too large comes back as one that names nothing.
+func (c *Call) handle(id uint16) uint32 {
+	if !c.has(id) {
+		return math.MaxUint32
+	}
+	return uint32(min(c.attr(id).Data, math.MaxUint32))
+}
+
+// Put is Output for a number or an ABI struct.
+func Put[T any](c *Call, id uint16, v T) error { return c.Output(id, dma.BytesOf(&v)) }
 
 // Output fills an output attribute with b, cut or padded with zeros to the length
 // that the client gave, and marks it valid.

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
@@ -38,8 +39,7 @@ type mr struct {
 	pd       *PD
 	port     *engine.Port
 	key      engine.Key
-	start    uint64 // in the client, or in the dma-buf
-	isDMABuf bool
+	writable bool // as it was pinned
 }
 
 func (*mr) kind() kind { return kindMR }
@@ -100,7 +100,7 @@ func (c *Call) register(r registration) (handle uint32, m *mr, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	m = &mr{pd: r.pd, port: c.File.Device.Port, start: r.start}
+	m = &mr{pd: r.pd, port: c.File.Device.Port, writable: writable}
 	m.key = engine.Key{PD: r.pd.Num, Access: r.access, IOVA: r.iova, Len: r.len, Memory: memory}
 	m.port.AddKey(&m.key)
 	r.pd.users++
@@ -140,7 +140,7 @@ var regDMABufMethod = Method{
 		Sized(abi.UVERBS_ATTR_REG_DMABUF_MR_LENGTH, 8),
 		Sized(abi.UVERBS_ATTR_REG_DMABUF_MR_IOVA, 8),
 		Sized(abi.UVERBS_ATTR_REG_DMABUF_MR_FD, 4),
-		{ID: abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, MinLen: 4, MaxLen: 8},
+		flagSet(abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS),
 		Sized(abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, 4),
 		Sized(abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, 4),
 	},
@@ -149,11 +149,11 @@ var regDMABufMethod = Method{
 
 func regDMABuf(c *Call) error {
 	const allowed = verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite | verbs.RemoteAtomic | verbs.RelaxedOrdering
-	access := c.Number(abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS)
-	if access&^uint64(allowed) != 0 {
-		return syscall.EINVAL
+	access, err := c.flags(abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, uint32(allowed))
+	if err != nil {
+		return err
 	}
-	pd, err := lookup[*PD](c.File, c.handle(abi.UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE))
+	pd, err := c.PD(abi.UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)
 	if err != nil {
 		return err
 	}
@@ -170,12 +170,9 @@ func regDMABuf(c *Call) error {
 	if err != nil {
 		return err
 	}
-	m.isDMABuf = true
-	key := m.key.Num()
-	for _, id := range []uint16{abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY} {
-		if err := c.Output(id, dma.BytesOf(&key)); err != nil {
-			return err
-		}
-	}
-	return c.setHandle(abi.UVERBS_ATTR_REG_DMABUF_MR_HANDLE, handle)
+	return cmp.Or(
+		Put(c, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, m.key.Num()),
+		Put(c, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, m.key.Num()),
+		c.setHandle(abi.UVERBS_ATTR_REG_DMABUF_MR_HANDLE, handle),
+	)
 }

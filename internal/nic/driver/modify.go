@@ -40,6 +40,9 @@ func modifyQP(c *Call, req *abi.ModifyQP, _ *none) error {
 		}
 	}
 	to, err := m.checkTransition()
+	if err == nil {
+		err = qp.rings.CheckModify(c, to)
+	}
 	if err != nil {
 		return err
 	}

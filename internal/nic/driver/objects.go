@@ -67,7 +67,7 @@ func (c *Call) add(o object) uint32 {
 
 func lookup[T object](f *File, handle uint32) (T, error) {
 	var none T
-	if int(handle) >= len(f.table) || f.table[handle] == nil {
+	if uint64(handle) >= uint64(len(f.table)) || f.table[handle] == nil {
 		return none, syscall.ENOENT
 	}
 	o, ok := f.table[handle].(T)

@@ -51,11 +51,9 @@ func createQP(c *Call, r *abi.CreateQP, resp *abi.CreateQPResp) error {
 }
 
 func exCreateQP(c *Call, req *abi.ExCreateQP, resp *abi.ExCreateQPResp) error {
-	switch {
-	case req.CompMask != 0 || req.Reserved != 0:
+	const known = 0xf1e // the flags that the core passes on to a driver
+	if req.CompMask != 0 || req.Reserved != 0 || req.CreateFlags&^known != 0 {
 		return syscall.EINVAL
-	case req.CreateFlags&^abi.IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK != 0:
-		return syscall.EOPNOTSUPP
 	}
 	resp.ResponseLength = responseLength(c, resp)
 	return c.newQP(req, &resp.Base)
@@ -77,7 +75,7 @@ func service(qpType uint8) (verbs.QPType, error) {
 
 func (c *Call) newQP(req *abi.ExCreateQP, resp *abi.CreateQPResp) error {
 	f := c.File
-	qp, err := describeQP(f, req)
+	qp, err := c.describeQP(req)
 	if err == nil {
 		err = c.roomFor(kindQP)
 	}
@@ -102,9 +100,10 @@ func (c *Call) newQP(req *abi.ExCreateQP, resp *abi.CreateQPResp) error {
 	return nil
 }
 
-func describeQP(f *File, req *abi.ExCreateQP) (qp *QP, err error) {
+func (c *Call) describeQP(req *abi.ExCreateQP) (qp *QP, err error) {
+	f := c.File
 	qp = &QP{
-		eventSource: eventSource{file: f, cookie: req.UserHandle},
+		eventSource: c.newEventSource(req.UserHandle),
 		SignalAll:   req.SQSigAll != 0,
 		Caps: abi.CreateQPResp{
 			MaxSendWR: req.MaxSendWR, MaxRecvWR: req.MaxRecvWR,
@@ -113,6 +112,9 @@ func describeQP(f *File, req *abi.ExCreateQP) (qp *QP, err error) {
 	}
 	if qp.Config.Service, err = service(req.QPType); err != nil {
 		return nil, err
+	}
+	if req.CreateFlags&^abi.IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK != 0 {
+		return nil, syscall.EOPNOTSUPP
 	}
 	if req.IsSRQ != 0 {
 		if qp.SRQ, err = lookup[*SRQ](f, req.SRQHandle); err != nil {
@@ -148,6 +150,7 @@ func queryQP(c *Call, req *abi.QueryQP, resp *abi.QueryQPResp) error {
 		PathMTU: mtuCode(e.MTU), MaxRdAtomic: e.MaxReads, MaxDestRdAtomic: e.MaxPeerReads,
 		MinRNRTimer: e.RNRDelay, Timeout: e.Timeout, RetryCnt: e.Retries, RNRRetry: e.RNRRetries,
 	}
+	qp.rings.Query(resp)
 	return nil
 }
 

@@ -10,25 +10,6 @@ import (
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
 )
 
-const compVectors = 4
-
-func getContext(c *Call, _ *abi.GetContext, resp *abi.GetContextResp) error {
-	f := c.File
-	context, err := f.Device.Card.NewContext(c)
-	if err != nil {
-		return err
-	}
-	f.context = context
-	c.undo = append(c.undo, f.release)
-	fd, async, err := c.client.NewEventFile(dma.SizeOf[abi.AsyncEventDesc]())
-	if err != nil {
-		return err
-	}
-	f.async, f.eventFiles = async, append(f.eventFiles, async)
-	resp.AsyncFD, resp.NumCompVectors = uint32(fd), compVectors
-	return nil
-}
-
 func queryDevice(c *Call, _ *abi.QueryDevice, resp *abi.QueryDeviceResp) error {
 	d := c.File.Device
 	*resp = d.Card.Identity().Attr.Base
@@ -98,8 +79,8 @@ var queryGIDTableMethod = Method{
 	Name: "QUERY_GID_TABLE",
 	Attrs: []AttrSpec{
 		Sized(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, 8),
-		{ID: abi.UVERBS_ATTR_QUERY_GID_TABLE_FLAGS, MinLen: 4, MaxLen: 8, Optional: true},
-		atLeast(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, 0),
+		optional(flagSet(abi.UVERBS_ATTR_QUERY_GID_TABLE_FLAGS)),
+		AtLeast(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, 0),
 		Sized(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, 8),
 	},
 	Run: func(c *Call) error {
@@ -126,8 +107,8 @@ var queryGIDEntryMethod = Method{
 	Attrs: []AttrSpec{
 		Sized(abi.UVERBS_ATTR_QUERY_GID_ENTRY_PORT, 8),
 		Sized(abi.UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX, 8),
-		{ID: abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS, MinLen: 4, MaxLen: 8},
-		atLeast(abi.UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, gidEntryLen),
+		flagSet(abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS),
+		AtLeast(abi.UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, gidEntryLen),
 	},
 	Run: func(c *Call) error {
 		d := c.File.Device

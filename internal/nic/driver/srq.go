@@ -46,7 +46,7 @@ func createSRQ(c *Call, req *abi.CreateSRQ, resp *abi.CreateSRQResp) error {
 	if err := c.roomFor(kindSRQ); err != nil {
 		return err
 	}
-	s := &SRQ{eventSource: eventSource{file: c.File, cookie: req.UserHandle}, MaxWR: req.MaxWR, MaxSGE: req.MaxSGE, pd: pd}
+	s := &SRQ{eventSource: c.newEventSource(req.UserHandle), MaxWR: req.MaxWR, MaxSGE: req.MaxSGE, pd: pd}
 	if s.Ring, err = c.File.context.NewSRQ(c, s); err != nil {
 		return err
 	}

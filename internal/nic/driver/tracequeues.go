@@ -71,8 +71,8 @@ func (t tracedQueues) Complete(c *engine.Completion) {
 	if p := c.Packet; p != nil {
 		l.addIf(p.HasImm, "imm=%#x", p.Imm)
 		l.addIf(p.Service == verbs.UD, "src_qp=%#x", p.SrcQP)
-		l.addIf(c.Inline, "scattered-to-cqe")
 	}
+	l.addIf(len(c.Inline) > 0, "scattered-to-cqe")
 	t.print("CQE", c.Tag, c.Recv, &l)
 	t.QPRings.Complete(c)
 }

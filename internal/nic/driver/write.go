@@ -12,10 +12,10 @@ var invokeWriteMethod = Method{
 	Name: "INVOKE_WRITE",
 	Attrs: []AttrSpec{
 		Sized(abi.UVERBS_ATTR_WRITE_CMD, 8),
-		optional(atLeast(abi.UVERBS_ATTR_CORE_IN, 4)),
-		optional(atLeast(abi.UVERBS_ATTR_CORE_OUT, 0)),
-		optional(atLeast(abi.UVERBS_ATTR_UHW_IN, 0)),
-		optional(atLeast(abi.UVERBS_ATTR_UHW_OUT, 0)),
+		optional(AtLeast(abi.UVERBS_ATTR_CORE_IN, 4)),
+		optional(AtLeast(abi.UVERBS_ATTR_CORE_OUT, 0)),
+		optional(AtLeast(abi.UVERBS_ATTR_UHW_IN, 0)),
+		optional(AtLeast(abi.UVERBS_ATTR_UHW_OUT, 0)),
 	},
 	Run: invokeWrite,
 }

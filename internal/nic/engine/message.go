@@ -128,6 +128,8 @@ func (q *QP) storeWrite(p *roce.Packet) verdict {
 func (q *QP) completeReceive(p *roce.Packet, n uint32, inline bool) {
 	q.holdsReceive = false
 	c := q.newCompletion(q.recv.Tag, q.stamp())
-	c.Recv, c.Len, c.Packet, c.Inline = true, n, p, inline
+	if c.Recv, c.Len, c.Packet = true, n, p; inline {
+		c.Inline = p.Payload
+	}
 	q.queues.Complete(c)
 }

@@ -27,6 +27,8 @@ type QPConfig struct {
 	Stamped bool
 	// InlineLimit is the longest message that the face wants in the CQE itself.
 	InlineLimit int
+	// ResponseInlineLimit is the same for what a read or an atomic brings back.
+	ResponseInlineLimit int
 }
 
 // Attr is what the user sets in a QP. Timers and retries are in wire codes.

@@ -66,7 +66,6 @@ type Completion struct {
 	Time   time.Duration // by Port.Now, if the QP is stamped
 	Len    uint32
 
-	// The rest is for receives that succeeded.
-	Packet *roce.Packet // the last of the message
-	Inline bool         // Packet.Payload is the message, and is to go in the CQE
+	Inline []byte       // data that is to go in the CQE
+	Packet *roce.Packet // the last of a message that was received
 }

@@ -210,13 +210,15 @@ func (q *QP) advance(r *Request, n int) {
 }
 
 // retire completes the oldest request.
-func (q *QP) retire(at time.Duration) {
+func (q *QP) retire(at time.Duration) { q.retireWith(at, nil) }
+
+func (q *QP) retireWith(at time.Duration, inline []byte) {
 	r := q.pending.at(0)
 	q.pending.drop()
 	q.cursor = max(q.cursor-1, 0)
 	if r.Signaled {
 		c := q.newCompletion(r.Tag, at)
-		c.Len = r.length
+		c.Len, c.Inline = r.length, inline
 		q.queues.Complete(c)
 	}
 }

@@ -76,6 +76,9 @@ func (q *QP) takeData(p *roce.Packet, have int) {
 		q.failSend(verbs.StatusBadResponse)
 	case !q.port.scatter(q.cfg.PD, r.SGEs, off, data):
 		q.failSend(verbs.StatusLocalProtection)
+	case int(r.length) <= q.cfg.ResponseInlineLimit: // stored too, for a fenced request to find
+		q.acked = r.end
+		q.retireWith(q.stamp(), data)
 	default:
 		if q.acked += sequence(n); q.acked == r.end {
 			q.retire(q.stamp())

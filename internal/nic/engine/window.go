@@ -69,7 +69,7 @@ func (q *QP) Bind(b Binding) verbs.Status {
 
 func (q *QP) invalidateForPeer(num uint32) bool {
 	w := q.port.keys[num>>8]
-	if w == nil || w.num != num || !w.perQP || w.parent == nil {
+	if w == nil || w.num != num || !w.perQP || w.qp != q {
 		return false
 	}
 	w.unbind()
