@@ -55,7 +55,7 @@ func TestSendBytes(t *testing.T) {
 		},
 		"fetch-and-add": {
 			verbs.SendWR{Op: verbs.OpFetchAdd, Buf: bufB, Remote: remote, Compare: 1, Value: 2},
-			"00000012 12345604 00000008 00000000" + hexRemote + "00000000 00000002 00000000 00000000" + hexB,
+			"00000012 12345604 00000008 00000000" + hexRemote + "00000000 00000002 ffffffff ffffffff" + hexB, // the second operand is left alone
 		},
 		"inline that fills a segment": {
 			verbs.SendWR{Op: verbs.OpSend, Inline: []byte("abcdefghijkl")}, "0000000a 12345602 00000008 00000000 8000000c 61626364 65666768 696a6b6c",

@@ -44,11 +44,10 @@ type QP struct {
 type qpShape struct {
 	caps       uverbs.QPCaps // as granted
 	sendBlocks int
-	recvSlots  int
 	recvStride int
 }
 
-func (s *qpShape) recvBytes() int { return s.recvSlots * s.recvStride }
+func (s *qpShape) recvBytes() int { return s.caps.RecvDepth * s.recvStride }
 
 // shapeQP sizes the rings so that a full queue of the largest requests fits.
 func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error) {
@@ -86,9 +85,8 @@ func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error
 		return qpShape{}, fmt.Errorf("RecvDepth %d is above the card's %d: %w", spec.RecvDepth, deepest, syscall.EINVAL)
 	}
 	s.recvStride = provider.CeilPow2(spec.MaxSGE) * segmentSize
-	s.caps.RecvDepth = provider.CeilPow2(spec.RecvDepth)
+	s.caps.RecvDepth = max(provider.CeilPow2(spec.RecvDepth), blockSize/s.recvStride) // the send ring starts on a block
 	s.caps.MaxSGE = min(s.caps.MaxSGE, s.recvStride/segmentSize)
-	s.recvSlots = max(s.caps.RecvDepth, blockSize/s.recvStride) // the send ring starts on a block
 	return s, nil
 }
 
@@ -135,7 +133,7 @@ func (qp *QP) create(spec *provider.QPSpec, shape *qpShape) (err error) {
 	if qp.srq != nil {
 		init.HasSRQ, init.SRQ = true, qp.srq.handle
 	} else {
-		req.RQWQECount, req.RQWQEShift = uint32(shape.recvSlots), uint32(bits.TrailingZeros(uint(shape.recvStride)))
+		req.RQWQECount, req.RQWQEShift = uint32(shape.caps.RecvDepth), uint32(bits.TrailingZeros(uint(shape.recvStride)))
 	}
 	if !d.uars.static {
 		if qp.sq.doorbell, err = d.uars.take(); err != nil {

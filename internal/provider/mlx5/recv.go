@@ -19,9 +19,9 @@ type recvQueue struct {
 
 func (rq *recvQueue) init(ring []byte, shape *qpShape, record *uint32) {
 	*rq = recvQueue{
-		ledger:   provider.NewLedger(shape.caps.RecvDepth, shape.recvSlots),
+		ledger:   provider.NewLedger(shape.caps.RecvDepth, shape.caps.RecvDepth),
 		segments: dma.ViewSlice[segment](ring),
-		stride:   uint32(shape.recvStride / segmentSize), mask: uint32(shape.recvSlots - 1),
+		stride:   uint32(shape.recvStride / segmentSize), mask: uint32(shape.caps.RecvDepth - 1),
 		record: record, maxSGE: shape.caps.MaxSGE,
 	}
 }

@@ -1,6 +1,8 @@
 package mlx5
 
 import (
+	"encoding/binary"
+
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
@@ -182,12 +184,13 @@ func (sq *sendQueue) writeBody(wr *verbs.SendWR, start int) uint32 {
 	case verbs.OpCompareSwap:
 		put(segment{be64(wr.Value), be64(wr.Compare)})
 	case verbs.OpFetchAdd:
-		put(segment{be64(wr.Value), 0})
+		ring[end][0] = be64(wr.Value) // still in the first block
+		end++
 	}
 
 	if n := len(wr.Inline); n != 0 {
 		at := end & (len(ring) - 1)
-		ring[at][0] = pair(uint32(n)|abi.MLX5_INLINE_SEG, 0)
+		binary.BigEndian.PutUint32(sq.bytes[at*segmentSize:], uint32(n)|abi.MLX5_INLINE_SEG)
 		if copied := copy(sq.bytes[at*segmentSize+inlineHeader:], wr.Inline); copied < n {
 			copy(sq.bytes, wr.Inline[copied:])
 		}
