@@ -1,0 +1,31 @@
+//go:build linux
+
+package main
+
+import "math/rand/v2"
+
+// A card reads what a library writes for one kind of NIC, and writes what such a
+// NIC would answer. It serves one CQ, at most one SRQ, and QPs that are numbered in
+// the order of their making. What it says must not depend on addresses, on QP
+// numbers or on the sizes of rings.
+type card interface {
+	// command spells out the driver data of c, and learns from it where rings are.
+	command(c *command)
+	// start follows the making of the queues, and reset a QP's move to RESET.
+	start(rng *rand.Rand)
+	reset(qp int)
+
+	// These describe all that a post of n requests has written. sends also returns
+	// which of them ask for a completion.
+	sends(qp, n int) (lines []string, signaled []bool)
+	receives(qp, n int) []string
+	sharedReceives(n int) []string
+	// polled and armed describe what a poll, or an arming, has told the card.
+	polled() string
+	armed() string
+
+	// completeSend writes a random CQE for the last of a QP's n oldest sends.
+	completeSend(rng *rand.Rand, qp, n int, failed bool)
+	// completeRecv writes one for its oldest receive, or for any in its SRQ.
+	completeRecv(rng *rand.Rand, qp int, failed bool)
+}

@@ -1,0 +1,43 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"log"
+	"os"
+	"strconv"
+	"time"
+)
+
+var (
+	libraries = map[string]func() library{"adverb": func() library { return new(adverbLibrary) }}
+	cards     = map[string]func() card{"connectx": func() card { return new(connectX) }}
+	speed     func(*trace, time.Duration)
+)
+
+func main() {
+	switch args := os.Args[1:]; {
+	case len(args) == 5 && args[0] == "script" && libraries[args[1]] != nil && cards[args[2]] != nil:
+		out, trace := bufio.NewWriter(os.Stdout), openTrace(args[4])
+		defer out.Flush() // after a panic too, since the transcript shows what led to it
+		for seed := range get(strconv.ParseUint(args[3], 10, 32)) {
+			newScript(libraries[args[1]](), cards[args[2]](), trace, out, seed).play()
+		}
+	case len(args) == 3 && args[0] == "speed" && speed != nil:
+		speed(openTrace(args[2]), get(time.ParseDuration(args[1])))
+	default:
+		log.Fatalf("this probe cannot do %q", args)
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func get[T any](v T, err error) T {
+	check(err)
+	return v
+}

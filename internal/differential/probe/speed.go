@@ -1,0 +1,261 @@
+//go:build linux && libibverbs
+
+package main
+
+// #include "speed.h"
+import "C"
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+func init() { speed = compareSpeed }
+
+const items = C.ITEMS // in one sample
+
+// A timing handles n items, a batch at a time, and says how long that took. Of polls
+// it also returns the sum of what it read.
+type timing func(n, batch int) (took time.Duration, sum uint64)
+
+// A contender is one way to call one library.
+type contender struct {
+	name                       string
+	side                       *side
+	send, receive, poll, steps timing
+}
+
+// A side is a library with one connected RC QP and a wall-clock CQ.
+type side struct {
+	*script
+	nic        *connectX
+	sent, took uint16 // requests that have a CQE
+}
+
+func newSide(lib library, t *trace, maxInline int) *side {
+	nic := new(connectX)
+	s := newScript(lib, nic, t, io.Discard, 0)
+	lib.open()
+	lib.newCQ(adverb.CQConfig{Depth: items, Timestamps: adverb.WallClock})
+	s.qps = []*scriptQP{{QPConfig: adverb.QPConfig{SendDepth: items, RecvDepth: items, MaxSGE: 1, MaxInline: maxInline}}}
+	lib.newQP(s.qps[0].QPConfig, false)
+	climb(lib, 0, verbs.RC, s.connection(), verbs.StateRTR, verbs.StateRTS)
+	s.commands()
+	nic.start(s.Rand)
+	return &side{script: s, nic: nic}
+}
+
+// finishSends retires a sample's sends with one CQE.
+func (s *side) finishSends() {
+	s.sent += items
+	s.nic.produce(&[64]byte{56: 0x0a}, s.nic.qps[0], cqeSend, s.sent-1)
+	if len(s.lib.poll(1, false)) != 1 {
+		panic("the sends were not retired")
+	}
+}
+
+// deliver completes a sample's receives.
+func (s *side) deliver() {
+	for i := range uint64(items) {
+		cqe := [64]byte{47: 64}
+		be.PutUint64(cqe[48:], s.nic.clock.Cycles+1000*i)
+		s.nic.produce(&cqe, s.nic.qps[0], cqeReceive, s.took)
+		s.took++
+	}
+}
+
+// compareSpeed prints the least time for an item of each call, over many short samples
+// in which the contenders take turns.
+func compareSpeed(t *trace, duration time.Duration) {
+	runtime.LockOSThread()
+	ours, theirs := new(adverbLibrary), new(cLibrary)
+	// libmlx5 keeps 256 bytes for each send. This much inline data makes ours do so too.
+	ourSide, theirSide := newSide(ours, t, 256-36), newSide(theirs, t, 0)
+	if a, b := len(ourSide.nic.qps[0].sq), len(theirSide.nic.qps[0].sq); a != b {
+		panic(fmt.Sprintf("the send rings have %d and %d bytes", a, b))
+	}
+	requests := map[int]*C.struct_requests{1: made(C.new_requests(1), syscall.ENOMEM), 16: made(C.new_requests(16), syscall.ENOMEM)}
+	contenders := []contender{inGo(ours, ourSide), inC(theirs, theirSide, requests), inCgo(theirs, theirSide, requests)}
+
+	type key struct {
+		call, who string
+		batch     int
+	}
+	best, sums := map[key]time.Duration{}, map[int]uint64{}
+	note := func(k key, took time.Duration) {
+		if old, ok := best[k]; !ok || took < old {
+			best[k] = took
+		}
+	}
+	sample := func(k key, f timing) uint64 {
+		idle, _ := f(0, k.batch)
+		took, sum := f(items, k.batch)
+		note(key{k.call, k.who, 0}, idle) // the cost of reading the clock
+		note(k, took)
+		return sum
+	}
+	for round, start := 0, time.Now(); round < 2 || time.Since(start) < duration; round++ {
+		batch := [...]int{1, 16}[round%2]
+		for _, c := range contenders {
+			// The first pass of each burst warms the caches and the branch predictor.
+			for range 4 {
+				sample(key{"PostSend", c.name, batch}, c.send)
+				c.side.finishSends()
+			}
+			for pass := range 8 {
+				sample(key{"PostRecv", c.name, batch}, c.receive)
+				c.side.deliver()
+				sum := sample(key{[...]string{"Poll", "StartPoll"}[pass/4], c.name, batch}, [...]timing{c.poll, c.steps}[pass/4])
+				if want, ok := sums[batch]; ok && sum != want {
+					panic(fmt.Sprintf("%s read other completions than the rest", c.name))
+				}
+				sums[batch] = sum
+			}
+		}
+	}
+	fmt.Printf("library file=%s\n", loaded())
+	for _, call := range []string{"Poll", "StartPoll", "PostSend", "PostRecv"} {
+		for _, batch := range []int{1, 16} {
+			fmt.Printf("%s batch=%d", call, batch)
+			for _, c := range contenders {
+				took := best[key{call, c.name, batch}] - best[key{call, c.name, 0}]
+				fmt.Printf(" %s=%.2f", c.name, float64(took)/items)
+			}
+			fmt.Println()
+		}
+	}
+}
+
+func inGo(l *adverbLibrary, s *side) contender {
+	qp, cq := l.qps[0], l.cq
+	sends, receives, wcs := make([]verbs.SendWR, C.MAX_BATCH), make([]verbs.RecvWR, C.MAX_BATCH), make([]verbs.WC, C.MAX_BATCH)
+	for i := range sends {
+		buf := verbs.SGE{Addr: uint64(4096 * i), Len: 64, LKey: 1}
+		sends[i], receives[i] = verbs.SendWR{ID: uint64(i), Op: verbs.OpSend, Buf: buf}, verbs.RecvWR{ID: uint64(i), Buf: buf}
+	}
+	return contender{
+		name: "adverb", side: s,
+		send:    func(n, batch int) (time.Duration, uint64) { return timeSends(qp, sends[:batch], n), 0 },
+		receive: func(n, batch int) (time.Duration, uint64) { return timeReceives(qp, receives[:batch], n), 0 },
+		poll:    func(n, batch int) (time.Duration, uint64) { return timePolls(cq, wcs[:batch], n) },
+		steps:   func(n, batch int) (time.Duration, uint64) { return timeSteps(cq, batch, n) },
+	}
+}
+
+// The timed loops are functions of their own, so that profiles name them.
+
+//go:noinline
+func timeSends(qp *adverb.QP, wrs []verbs.SendWR, n int) time.Duration {
+	start := time.Now()
+	for ; n > 0; n -= len(wrs) {
+		get(qp.PostSend(wrs...))
+	}
+	return time.Since(start)
+}
+
+//go:noinline
+func timeReceives(qp *adverb.QP, wrs []verbs.RecvWR, n int) time.Duration {
+	start := time.Now()
+	for ; n > 0; n -= len(wrs) {
+		get(qp.PostRecv(wrs...))
+	}
+	return time.Since(start)
+}
+
+//go:noinline
+func timePolls(cq *adverb.CQ, wcs []verbs.WC, n int) (_ time.Duration, sum uint64) {
+	start := time.Now()
+	for ; n > 0; n -= len(wcs) {
+		for i := range get(cq.Poll(wcs)) {
+			wc := &wcs[i]
+			sum += wc.ID + uint64(wc.Status) + uint64(wc.Len) + uint64(wc.Stamp.UnixNano)
+		}
+	}
+	return time.Since(start), sum
+}
+
+//go:noinline
+func timeSteps(cq *adverb.CQ, batch, n int) (_ time.Duration, sum uint64) {
+	start := time.Now()
+	for ; n > 0; n -= batch {
+		wc, err := cq.StartPoll()
+		for i := 1; ; i++ {
+			check(err)
+			sum += wc.ID + uint64(wc.Status) + uint64(wc.Len) + uint64(wc.Stamp.UnixNano)
+			if i == batch {
+				break
+			}
+			wc, err = cq.NextPoll()
+		}
+		cq.EndPoll()
+	}
+	return time.Since(start), sum
+}
+
+func inC(l *cLibrary, s *side, requests map[int]*C.struct_requests) contender {
+	took := func(ns C.int64_t) time.Duration {
+		if ns < 0 {
+			panic("libibverbs refused a call")
+		}
+		return time.Duration(ns)
+	}
+	poll := func(n, batch int) (time.Duration, uint64) {
+		var sum C.uint64_t
+		ns := C.time_polls(l.cq, C.int(n), C.int(batch), &sum)
+		return took(ns), uint64(sum)
+	}
+	return contender{
+		name: "c", side: s, poll: poll, steps: poll,
+		send: func(n, batch int) (time.Duration, uint64) {
+			return took(C.time_sends(l.qps[0], requests[batch], C.int(n), C.int(batch))), 0
+		},
+		receive: func(n, batch int) (time.Duration, uint64) {
+			return took(C.time_receives(l.qps[0], requests[batch], C.int(n), C.int(batch))), 0
+		},
+	}
+}
+
+// inCgo makes the calls of inC from Go, one by one, as a binding does.
+func inCgo(l *cLibrary, s *side, requests map[int]*C.struct_requests) contender {
+	qp, cq, attr := l.qps[0], l.cq, new(C.struct_ibv_poll_cq_attr)
+	poll := func(n, batch int) (_ time.Duration, sum uint64) {
+		start := time.Now()
+		for ; n > 0; n -= batch {
+			succeed(C.ibv_start_poll(cq, attr))
+			for i := 1; ; i++ {
+				sum += uint64(cq.wr_id) + uint64(cq.status) + uint64(C.ibv_wc_read_byte_len(cq)) + uint64(C.ibv_wc_read_completion_wallclock_ns(cq))
+				if i == batch {
+					break
+				}
+				succeed(C.ibv_next_poll(cq))
+			}
+			C.ibv_end_poll(cq)
+		}
+		return time.Since(start), sum
+	}
+	return contender{
+		name: "cgo", side: s, poll: poll, steps: poll,
+		send: func(n, batch int) (time.Duration, uint64) {
+			r := requests[batch]
+			wr, bad, start := &r.send[0], &r.bad_send, time.Now()
+			for ; n > 0; n -= batch {
+				succeed(C.ibv_post_send(qp, wr, bad))
+			}
+			return time.Since(start), 0
+		},
+		receive: func(n, batch int) (time.Duration, uint64) {
+			r := requests[batch]
+			wr, bad, start := &r.recv[0], &r.bad_recv, time.Now()
+			for ; n > 0; n -= batch {
+				succeed(C.ibv_post_recv(qp, wr, bad))
+			}
+			return time.Since(start), 0
+		},
+	}
+}
