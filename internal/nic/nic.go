@@ -74,6 +74,9 @@ func build(cfg Config) (*NIC, error) {
 		return nil, err
 	}
 	id := serial.Add(1) - 1
+	for uverbs.SoftDevice(defaultName(id)) != nil { // a user has chosen it
+		id = serial.Add(1) - 1
+	}
 	guid := 0x02ad_0000_0000_0001 + uint64(id)<<8
 	if cfg.Wire { // Linux tells its peers' connections apart by GUID, so two processes' must differ
 		guid = 0x02ad_0000_0000_0002 + uint64(crc32.ChecksumIEEE(cfg.Addr.Unmap().AsSlice()))<<8
@@ -136,9 +139,11 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf(format+": %w", append(args, syscall.EINVAL)...)
 }
 
+func defaultName(id uint32) string { return fmt.Sprintf("soft%d", id) }
+
 func (cfg *Config) setDefaults(id uint32, guid uint64) {
 	if cfg.Name == "" {
-		cfg.Name = fmt.Sprintf("soft%d", id)
+		cfg.Name = defaultName(id)
 	}
 	if cfg.Wire {
 		cfg.Fabric = engine.NewFabric()

@@ -38,7 +38,7 @@ func (p *pair) sends(n int) {
 func BenchmarkSend64(b *testing.B) {
 	client, server := tcpPair(b)
 	go echo(server, 64, 64)
-	ns := compare(b, 500, contender{"ns/send", newPair(b, 0).sends}, contender{"ns/tcp-round-trip", roundTrips(b, client, 64)})
+	ns := compare(b, 100, contender{"ns/send", newPair(b, 0).sends}, contender{"ns/tcp-round-trip", roundTrips(b, client, 64)})
 	b.ReportMetric(ns[0]/(ns[1]/2), "time/tcp-half-trip")
 }
 
@@ -58,6 +58,6 @@ func BenchmarkWrite1MiB(b *testing.B) {
 }
 
 func BenchmarkIdleQPs(b *testing.B) {
-	ns := compare(b, 2000, contender{"ns/send-among-10000", newPair(b, 10_000).sends}, contender{"ns/send-alone", newPair(b, 0).sends})
+	ns := compare(b, 200, contender{"ns/send-among-10000", newPair(b, 10_000).sends}, contender{"ns/send-alone", newPair(b, 0).sends})
 	b.ReportMetric(ns[0]/ns[1], "time/alone")
 }

@@ -1,0 +1,77 @@
+package softnic
+
+import (
+	"errors"
+	"net/netip"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestBadConfigNamesTheCause(t *testing.T) {
+	fabric := NewFabric()
+	first, err := New(Config{Fabric: fabric})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer first.Close()
+	for word, c := range map[string]struct {
+		cfg   Config
+		errno syscall.Errno
+	}{
+		"already open": {Config{Name: first.Name()}, syscall.EEXIST},
+		"another NIC":  {Config{Addr: first.Addr(), Fabric: fabric}, syscall.EADDRINUSE},
+		"slash":        {Config{Name: "a/b"}, syscall.EINVAL},
+		"model":        {Config{Model: 99}, syscall.EINVAL},
+		"MTU 1500":     {Config{MTU: 1500}, syscall.EINVAL},
+		"negative":     {Config{Latency: -time.Second}, syscall.EINVAL},
+		"single host":  {Config{Addr: netip.IPv4Unspecified()}, syscall.EINVAL},
+		"clock mode":   {Config{Clock: ClockConfig{Mode: 9}}, syscall.EINVAL},
+		"kHz":          {Config{Clock: ClockConfig{Hz: 1_000_001}}, syscall.EINVAL},
+	} {
+		if _, err := New(c.cfg); !errors.Is(err, c.errno) || !strings.Contains(err.Error(), word) {
+			t.Errorf("got %v, want %v and the words %q", err, c.errno, word)
+		}
+	}
+}
+
+func TestCloseFreesNameAndAddress(t *testing.T) {
+	cfg := Config{Name: "again", Addr: netip.MustParseAddr("192.0.2.1"), Fabric: NewFabric()}
+	for range 2 {
+		n, err := New(cfg)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := errors.Join(n.Close(), n.Close()); err != nil {
+			t.Fatal(err)
+		}
+		// The controls of a NIC that has gone do nothing.
+		n.HoldClock()()
+		n.AdvanceClock(time.Hour)
+		n.SetLink(false)
+		if n.Step() || n.SetAddrs(cfg.Addr) == nil {
+			t.Error("a closed NIC still works")
+		}
+	}
+}
+
+func TestDefaultNameAvoidsOneThatIsTaken(t *testing.T) {
+	first, err := New(Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer first.Close()
+	number, _ := strconv.Atoi(strings.TrimPrefix(first.Name(), "soft"))
+	squatter, err := New(Config{Name: "soft" + strconv.Itoa(number+2)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer squatter.Close()
+	n, err := New(Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	n.Close()
+}
