@@ -58,9 +58,10 @@ func (ctx *context) NewQP(c *driver.Call, core *driver.QP) (driver.QPRings, erro
 	}
 	if req.Flags&mlx5.MLX5_QP_FLAG_SCATTER_CQE != 0 && core.Config.Service != verbs.UD {
 		core.Config.InlineLimit = int(q.recvCQ.stride / 2)
-		// An unsignalled read has no CQE to carry its data.
-		if core.SignalAll || req.Flags&mlx5.MLX5_QP_FLAG_ALLOW_SCATTER_CQE != 0 {
-			core.Config.ResponseInlineLimit = int(q.sendCQ.stride / 2)
+		// Linux asks for this with 128-byte CQEs too, but from those libmlx5 44
+		// copies the wrong bytes.
+		if (core.SignalAll || req.Flags&mlx5.MLX5_QP_FLAG_ALLOW_SCATTER_CQE != 0) && q.sendCQ.stride == cqeLen {
+			core.Config.ResponseInlineLimit = cqeLen / 2
 		}
 	}
 	if err := q.chooseStamps(); err != nil {
