@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/adverb-rdma/adverb/internal/provider/siw"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -35,6 +36,9 @@ func (qp *QP) Query() (attr verbs.QPAttr, err error) {
 			return err
 		}
 		view := *qp.view.Load()
+		if p, ok := qp.qp.(*siw.QP); ok {
+			attr = p.Mend(attr, view.state)
+		}
 		if view.state = attr.State; view.connected {
 			attr.Path.Source = view.from.Source()
 		}
@@ -79,6 +83,11 @@ func (qp *QP) modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 		view.connected = false
 	}
 	qp.setView(&view)
+	if p, ok := qp.qp.(*siw.QP); ok && view.state == verbs.StateError {
+		p.Abandon()
+		qp.send.cq.wake()
+		qp.recv.cq.wake()
+	}
 	return nil
 }
 

@@ -26,7 +26,7 @@ func (c *Context) QPState(qp uint32) (verbs.QPState, error) {
 	return verbs.QPState(r.QPState), err
 }
 
-// SetQPState moves a QP to RESET or ERR, which need no other attribute.
+// SetQPState moves a QP to a state, with no other attribute.
 func (c *Context) SetQPState(qp uint32, state verbs.QPState) error {
 	return tell(c, abi.IB_USER_VERBS_CMD_MODIFY_QP, abi.ModifyQP{QPHandle: qp, AttrMask: abi.IBV_QP_STATE, QPState: uint8(state)})
 }

@@ -19,7 +19,10 @@ import (
 )
 
 // Device is an open software iWARP device.
-type Device struct{ ctx *uverbs.Context }
+type Device struct {
+	ctx        *uverbs.Context
+	tellsState bool // the kernel's answer to a query holds the QP's state
+}
 
 // Open starts a context on an open device file.
 func Open(ctx *uverbs.Context) (provider.Device, error) {
@@ -29,7 +32,38 @@ func Open(ctx *uverbs.Context) (provider.Device, error) {
 	if err := ctx.Start(uverbs.Data{Out: dma.BytesOf(new(abi.AllocCtxResp))}); err != nil {
 		return nil, err
 	}
-	return &Device{ctx}, nil
+	d := &Device{ctx: ctx}
+	if err := d.probe(); err != nil {
+		return nil, fmt.Errorf("try a QP: %w", err)
+	}
+	return d, nil
+}
+
+// probe sets tellsState. In place of the state, Linux 6.1 gives whatever was in its
+// buffer, which is often the last state that was asked for.
+func (d *Device) probe() (err error) {
+	pd, err := d.NewPD()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.ctx.DeallocPD(pd.Handle)) }()
+	cq, err := d.NewCQ(provider.CQSpec{Depth: 1, Channel: -1})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cq.Destroy()) }()
+	qp, err := d.NewQP(provider.QPSpec{PD: pd, SendCQ: cq, RecvCQ: cq, QPCaps: uverbs.QPCaps{SendDepth: 1, RecvDepth: 1, MaxSGE: 1}})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, qp.Destroy()) }()
+
+	// A QP that has failed ignores the move to RTR.
+	before, errBefore := d.ctx.QPState(qp.Handle())
+	errMove := errors.Join(d.ctx.SetQPState(qp.Handle(), verbs.StateError), d.ctx.SetQPState(qp.Handle(), verbs.StateRTR))
+	after, errAfter := d.ctx.QPState(qp.Handle())
+	d.tellsState = before == verbs.StateInit && after == verbs.StateError
+	return errors.Join(errBefore, errMove, errAfter)
 }
 
 // Features implements provider.Device.

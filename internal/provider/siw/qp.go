@@ -24,10 +24,11 @@ type QP struct {
 	stop   sync.Once
 	failed atomic.Bool // the kernel has stopped, and has written its last completion
 
-	ctx    *uverbs.Context
-	handle uint32
-	num    uint32
-	caps   uverbs.QPCaps
+	ctx        *uverbs.Context
+	tellsState bool
+	handle     uint32
+	num        uint32
+	caps       uverbs.QPCaps
 }
 
 // NewQP implements provider.Device.
@@ -36,7 +37,7 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 		return nil, fmt.Errorf("MaxInline %d is above the %d that a QP can have: %w", spec.MaxInline, abi.SIW_MAX_INLINE, syscall.EINVAL)
 	}
 	spec.MaxInline = abi.SIW_MAX_INLINE
-	qp := &QP{sendCQ: spec.SendCQ.(*CQ), recvCQ: spec.RecvCQ.(*CQ), ctx: d.ctx, caps: spec.QPCaps}
+	qp := &QP{sendCQ: spec.SendCQ.(*CQ), recvCQ: spec.RecvCQ.(*CQ), ctx: d.ctx, tellsState: d.tellsState, caps: spec.QPCaps}
 	init := uverbs.QPInit{
 		Cookie: spec.Cookie, Type: spec.Type, PD: spec.PD.Handle, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, QPCaps: spec.QPCaps,
 	}
@@ -86,8 +87,32 @@ func (qp *QP) fail() {
 	})
 }
 
-// closing reports whether the connection has ended, or is about to.
+// Abandon flushes what the kernel has left in a QP that was moved to ERR. The caller
+// must wake the waiters of both CQs. It may overlap posts and polls.
+func (qp *QP) Abandon() {
+	qp.fail()
+	qp.sendCQ.failures.Store(true)
+	qp.recvCQ.failures.Store(true)
+}
+
+// Mend keeps of a query's answer what the kernel has filled in. known is the state
+// that was last set.
+func (qp *QP) Mend(a verbs.QPAttr, known verbs.QPState) verbs.QPAttr {
+	switch {
+	case qp.Failed():
+		a.State = verbs.StateError
+	case !qp.tellsState:
+		a.State = known
+	}
+	return verbs.QPAttr{State: a.State, CurState: a.State, Port: 1, Access: a.Access, MTU: a.MTU, MaxReads: a.MaxReads, MaxPeerReads: a.MaxPeerReads}
+}
+
+// closing reports whether the connection has ended, or is about to. If the kernel
+// does not tell, the connection manager will, and then Abandon is called.
 func (qp *QP) closing() bool {
+	if !qp.tellsState {
+		return false
+	}
 	state, err := qp.ctx.QPState(qp.handle)
 	return err != nil || state > verbs.StateRTS
 }

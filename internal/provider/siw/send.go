@@ -3,7 +3,6 @@ package siw
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/siw"
@@ -68,17 +67,18 @@ func (qp *QP) PostSend(wrs []verbs.SendWR) (n int, err error) {
 
 // ring rings the doorbell, and reports false if the requests will never run.
 func (qp *QP) ring() bool {
-	for {
-		err := qp.ctx.RingSend(qp.handle)
-		if !errors.Is(err, syscall.ENOTCONN) {
+	const tries = 100 // a QP that is terminating refuses for good
+	for range tries {
+		if err := qp.ctx.RingSend(qp.handle); !errors.Is(err, syscall.ENOTCONN) {
 			return err == nil
 		}
-		// The kernel also says so of a connected QP whose state is locked just now.
-		if state, err := qp.ctx.QPState(qp.handle); err != nil || state != verbs.StateRTS {
-			return false
+		// The kernel also says so of a connected QP whose state is locked just now. This
+		// waits for the lock, and changes nothing.
+		if qp.ctx.SetQPState(qp.handle, verbs.StateRTS) != nil {
+			break
 		}
-		runtime.Gosched()
 	}
+	return false
 }
 
 func (sq *sendQueue) check(wr *verbs.SendWR) error {
