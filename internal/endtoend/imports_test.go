@@ -65,7 +65,7 @@ func TestImportsRunDownward(t *testing.T) {
 		"internal/nic":       device,
 		"softnic":            device,
 		"adverb":             library,
-		"internal/verbstest": library,
+		"internal/verbstest": append([]string{"rdmacm", "internal/ucma"}, library...),
 		"internal/ucma":      shared,
 		"rdmacm":             library,
 	}

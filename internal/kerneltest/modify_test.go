@@ -57,8 +57,6 @@ func optional(t verbs.QPType, from, to verbs.QPState) (mask uint32, allowed bool
 			own |= abi.IBV_QP_MIN_RNR_TIMER
 		}
 		return own | abi.IBV_QP_CUR_STATE, true
-	case from == verbs.StateRTS && to == verbs.StateSQD:
-		return abi.IBV_QP_EN_SQD_ASYNC_NOTIFY, true
 	}
 	return 0, false
 }
@@ -84,6 +82,9 @@ func testTransitions(t *testing.T, s *session) {
 		}
 		for _, from := range []verbs.QPState{verbs.StateReset, verbs.StateInit, verbs.StateRTR, verbs.StateRTS, verbs.StateError} {
 			for to := verbs.StateReset; to <= verbs.StateError; to++ {
+				if from == verbs.StateRTS && to == verbs.StateSQD { // rxe can drain a queue, and mlx5 cannot
+					continue
+				}
 				mask, allowed := optional(typ, from, to)
 				try(from, to, 0, allowed)
 				for bit := uint32(1); allowed && bit <= abi.IBV_QP_DEST_QPN; bit <<= 1 {

@@ -67,7 +67,7 @@ func leaksNothing(r *rig.Rig, target rig.Target) {
 		rig.Pass(a, b, 0, 1)
 		must.Hold(count().mappings > before.mappings, "no ring shows as a mapping")
 	}))
-	r.Until("the process to hold what it did", func() bool { return count() == before }) // connections end a moment later
+	must.Equal("what the process holds", count(), before)
 }
 
 // refusesLongMessage posts pieces whose total would wrap the kernel's 32 bits to 8.

@@ -181,9 +181,6 @@ func (s *session) modify(r abi.ModifyQP) error { return write(s, abi.IB_USER_VER
 
 // drive takes a QP in any state to RESET, INIT, RTR, RTS or ERR.
 func (s *session) drive(qp provider.QP, t verbs.QPType, goal verbs.QPState) {
-	if must.Get(s.QPState(qp.Handle())) == verbs.StateSQD { // rxe refuses a reset while it drains
-		must.OK(s.SetQPState(qp.Handle(), verbs.StateError))
-	}
 	must.OK(s.SetQPState(qp.Handle(), verbs.StateReset))
 	for to := verbs.StateInit; to <= min(goal, verbs.StateRTS); to++ {
 		must.OK(s.modify(s.step(qp, t, to-1, to)))

@@ -99,7 +99,9 @@ func (r *Rig) Join(a, b *End) (_, _ *End) {
 	return a, b
 }
 
-func (e *End) side() Side { return Side{Dev: e.Dev, PD: e.PD, Config: e.config, Options: e.options} }
+func (e *End) side() Side {
+	return Side{Dev: e.Dev, PD: e.PD, Config: e.config, Options: e.options, Defer: e.rig.Defer}
+}
 
 // Connect swaps the endpoints of two ends that have QPs.
 func Connect(a, b *End) {

@@ -39,6 +39,7 @@ type Side struct {
 	PD      *adverb.PD
 	Config  adverb.QPConfig
 	Options *adverb.ConnectOptions
+	Defer   func(func()) // the rig's, for what must outlast the call
 }
 
 // Host is an open device with a PD.

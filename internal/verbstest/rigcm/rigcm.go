@@ -7,12 +7,13 @@ import (
 	"net"
 
 	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/internal/verbstest/must"
 	"github.com/adverb-rdma/adverb/internal/verbstest/rig"
 	"github.com/adverb-rdma/adverb/rdmacm"
 )
 
 // Connect returns a rig.Target.Connect whose passive side listens on host, which
-// is an IP address of its device. A connection lasts until its context ends.
+// is an IP address of its device. A connection lasts as long as the rig.
 func Connect(host string) func(context.Context, rig.Side, rig.Side) (_, _ *adverb.QP, _ error) {
 	return func(ctx context.Context, a, b rig.Side) (qa, qb *adverb.QP, err error) {
 		if qa, err = a.PD.NewQP(a.Config); err != nil {
@@ -31,7 +32,7 @@ func Connect(host string) func(context.Context, rig.Side, rig.Side) (_, _ *adver
 			if err != nil {
 				return errors.Join(err, l.Close()) // the other side must not wait for this one
 			}
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
+			a.Defer(func() { must.OK(conn.Close()) })
 			return nil
 		}
 		accepted := make(chan error)
