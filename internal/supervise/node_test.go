@@ -1,0 +1,252 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/dma"
+)
+
+// A mailbox is a File in the manner of rdma_cm: a queue of numbers.
+type mailbox struct {
+	setReady func(bool)
+	queue    []uint64
+	open     *uint64 // how many mailboxes are
+}
+
+type mailCommand struct{ op, arg, reply uint64 }
+
+const (
+	opPut   = iota // arg to this mailbox
+	opGet          // blocks
+	opPoke         // put 1 in the mailbox whose descriptor is arg
+	opCount        // of open mailboxes
+)
+
+func mailboxNode() Node {
+	open := new(uint64)
+	return Node{
+		Name: "mailbox", Major: 10, Minor: 99, Sysfs: map[string]string{"class/misc/mailbox/abi_version": "4\n"},
+		Open: func(setReady func(bool)) (File, error) {
+			*open++
+			return &mailbox{setReady: setReady, open: open}, nil
+		},
+	}
+}
+
+func (m *mailbox) Close() { *m.open-- }
+
+func (m *mailbox) put(v uint64) {
+	m.queue = append(m.queue, v)
+	m.setReady(true)
+}
+
+func (m *mailbox) Write(c Caller, b []byte) error {
+	switch cmd := dma.Decode[mailCommand](b); cmd.op {
+	case opPut:
+		m.put(cmd.arg)
+	case opGet:
+		if len(m.queue) == 0 {
+			return unix.EAGAIN
+		}
+		v := m.queue[0]
+		m.queue = m.queue[1:]
+		m.setReady(len(m.queue) > 0)
+		return c.Write(cmd.reply, dma.BytesOf(&v))
+	case opPoke:
+		other, ok := c.File(int(cmd.arg)).(*mailbox)
+		if !ok {
+			return unix.EBADF
+		}
+		other.put(1)
+	case opCount:
+		return c.Write(cmd.reply, dma.BytesOf(m.open))
+	}
+	return nil
+}
+
+func openMailbox(t *testing.T, flags int) int {
+	t.Helper()
+	fd, err := unix.Open("/dev/infiniband/mailbox", unix.O_RDWR|flags, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return fd
+}
+
+func mail(fd int, op, arg uint64) (uint64, error) {
+	reply := new(uint64)
+	var pin runtime.Pinner
+	defer pin.Unpin()
+	pin.Pin(reply)
+	_, err := unix.Write(fd, dma.BytesOf(&mailCommand{op, arg, uint64(uintptr(unsafe.Pointer(reply)))}))
+	return *reply, err
+}
+
+func expectMail(t *testing.T, fd int, op, arg, want uint64) {
+	t.Helper()
+	if got, err := mail(fd, op, arg); got != want || err != nil {
+		t.Fatalf("command %d on descriptor %d gave %d, %v, want %d", op, fd, got, err, want)
+	}
+}
+
+func readable(fd int) bool {
+	for {
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); err == nil {
+			return n == 1
+		}
+	}
+}
+
+func TestNodeLooksLikeADevice(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	var byPath, byFD unix.Stat_t
+	if err := errors.Join(unix.Stat("/dev/infiniband/mailbox", &byPath), unix.Fstat(openMailbox(t, 0), &byFD)); err != nil {
+		t.Fatal(err)
+	}
+	if byFD != byPath || byFD.Mode&unix.S_IFMT != unix.S_IFCHR || byFD.Rdev != unix.Mkdev(10, 99) {
+		t.Errorf("stat gave %+v and fstat %+v", byPath, byFD)
+	}
+	if text, err := os.ReadFile(filepath.Join(os.Getenv("SYSFS_PATH"), "class/misc/mailbox/abi_version")); string(text) != "4\n" {
+		t.Errorf("sysfs has %q, %v", text, err)
+	}
+}
+
+func TestManyFilesPollApart(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	var limit unix.Rlimit
+	if _ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); limit.Cur < 4000 {
+		t.Skipf("needs a limit of 4000 open files, not %d", limit.Cur)
+	}
+	fds := make([]int, 1000)
+	for i := range fds {
+		if fds[i] = openMailbox(t, unix.O_NONBLOCK); i%3 == 0 {
+			expectMail(t, fds[i], opPut, uint64(i), 0)
+		}
+	}
+	for i, fd := range fds {
+		before := readable(fd)
+		got, err := mail(fd, opGet, 0)
+		if full := i%3 == 0; before != full || readable(fd) || full && got != uint64(i) || !full && !errors.Is(err, unix.EAGAIN) {
+			t.Fatalf("mailbox %d: readable %v, then got %d, %v, then readable %v", i, before, got, err, readable(fd))
+		}
+	}
+	for _, fd := range fds[1:] {
+		closeFD(fd)
+	}
+	expectMail(t, fds[0], opCount, 0, 1)
+}
+
+func TestFileLivesUntilItsLastDescriptor(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	counter, first := openMailbox(t, unix.O_CLOEXEC), openMailbox(t, unix.O_CLOEXEC)
+	second, err := unix.Dup(first)
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectMail(t, first, opPut, 7, 0)
+	closeFD(first)
+	expectMail(t, second, opGet, 0, 7)
+
+	heir := exec.Command("cat") // inherits second
+	stdin, _ := heir.StdinPipe()
+	if err := heir.Start(); err != nil {
+		t.Fatal(err)
+	}
+	closeFD(second)
+	expectMail(t, counter, opCount, 0, 2)
+	if err := errors.Join(stdin.Close(), heir.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	expectMail(t, counter, opCount, 0, 1)
+}
+
+func TestWritesGoWhereTheDescriptorLeads(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	fd := openMailbox(t, 0)
+	var ends [2]int
+	const untrapped = 100
+	if err := errors.Join(unix.Pipe(ends[:]), unix.Dup3(fd, untrapped, 0), unix.Dup3(ends[1], fd, 0)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := unix.Write(fd, []byte("x")); err != nil || !readable(ends[0]) {
+		t.Errorf("a write to a pipe with a device's number was lost: %v", err)
+	}
+	if _, err := mail(untrapped, opPut, 1); !errors.Is(err, unix.EBADF) {
+		t.Errorf("a command that the filter cannot see gave %v, want EBADF", err)
+	}
+}
+
+// sleepOn starts a command that blocks, and returns its thread once it does.
+func sleepOn(fd int) (tid int, outcome <-chan error) {
+	started, done := make(chan int), make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		started <- unix.Gettid()
+		_, err := mail(fd, opGet, 0)
+		done <- err
+	}()
+	tid = <-started
+	for ; len(done) == 0; time.Sleep(time.Millisecond) {
+		if where, _ := os.ReadFile(thread(tid).path("wchan")); strings.Contains(string(where), "seccomp") {
+			break
+		}
+	}
+	_, _ = mail(fd, opCount, 0) // calls are served in order
+	return tid, done
+}
+
+func TestBlockedCommandWaitsForItsFileOrASignal(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	fd, other := openMailbox(t, 0), openMailbox(t, 0)
+	handled := make(chan os.Signal, 1)
+	signal.Notify(handled, unix.SIGUSR1)
+	interrupt := func(tid int) {
+		if err := unix.Tgkill(os.Getpid(), tid, unix.SIGUSR1); err != nil {
+			t.Fatal(err)
+		}
+		<-handled
+	}
+
+	tid, outcome := sleepOn(fd)
+	interrupt(tid) // Go's handlers ask for a restart
+	expectMail(t, other, opPoke, uint64(fd), 0)
+	if err := <-outcome; err != nil || readable(fd) {
+		t.Errorf("the restarted command gave %v, and left the file readable: %v", err, readable(fd))
+	}
+
+	const saRestart, maskSize = 0x10000000, 8
+	var action struct{ handler, flags, restorer, mask uint64 }
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGUSR1), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
+	action.flags &^= saRestart
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGUSR1), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+	tid, outcome = sleepOn(fd)
+	interrupt(tid)
+	if err := <-outcome; !errors.Is(err, unix.EINTR) {
+		t.Errorf("the interrupted command gave %v, want EINTR", err)
+	}
+	expectMail(t, fd, opPut, 5, 0)
+	expectMail(t, fd, opGet, 0, 5)
+}

@@ -1,0 +1,118 @@
+//go:build linux && (amd64 || arm64)
+
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/adverb-rdma/adverb/internal/nic"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
+)
+
+// The test binary is also the supervisor, and the program under it.
+const (
+	roleVariable   = "ADVERB_TEST_ROLE"
+	forbidVariable = "ADVERB_TEST_FORBID" // a call that the supervisor's host forbids
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv(roleVariable) != "supervisor" {
+		os.Exit(m.Run())
+	}
+	status, err := actAsSupervisor()
+	if err != nil {
+		fmt.Println(err)
+	}
+	os.Exit(status)
+}
+
+func actAsSupervisor() (int, error) {
+	n, err := nic.New(nic.Config{Name: "mlx5_0", Fabric: engine.NewFabric(), Polled: true})
+	if err == nil {
+		err = os.Setenv(roleVariable, "program")
+	}
+	var call uint32
+	if _, unset := fmt.Sscan(os.Getenv(forbidVariable), &call); err == nil && unset == nil {
+		err = forbid(call)
+	}
+	if err != nil {
+		return 1, err
+	}
+	status, err := Run(Config{
+		Name: "mlx5_0", Device: n.Device(), Nodes: []Node{mailboxNode()},
+		Warn: func(format string, args ...any) { fmt.Printf(format+"\n", args...) },
+	}, os.Args[1:])
+	if err != nil {
+		return 1, err
+	}
+	return status.ExitStatus(), nil
+}
+
+// forbid does to this process what a container's profile might.
+func forbid(call uint32) error {
+	raw, err := bpf.Assemble(compile([]rule{{call: call, action: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}}))
+	if err != nil {
+		return err
+	}
+	onSpareThread(func() {
+		prog := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
+		err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&prog))); errno != 0 {
+			err = errno
+		}
+	})
+	return err
+}
+
+func supervisor(t *testing.T, argv ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], argv...)
+	cmd.Env = append(os.Environ(), roleVariable+"=supervisor")
+	return cmd
+}
+
+// supervised reports whether the test is under a supervisor. If not, it runs the
+// test again under one.
+func supervised(t *testing.T) bool {
+	t.Helper()
+	if os.Getenv(roleVariable) == "program" {
+		return true
+	}
+	out, err := supervisor(t, os.Args[0], "-test.v", "-test.timeout=1m", "-test.run=^"+t.Name()+"$").CombinedOutput()
+	switch {
+	case strings.Contains(string(out), "--- SKIP"):
+		t.Skipf("%s", out)
+	case err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()):
+		t.Errorf("%v\n%s", err, out)
+	}
+	return false
+}
+
+func TestForbiddenCallsNameTheCure(t *testing.T) {
+	for call, want := range map[int]string{
+		unix.SYS_SECCOMP:           "seccomp=unconfined",
+		unix.SYS_PROCESS_VM_READV:  "--cap-add SYS_PTRACE",
+		unix.SYS_PROCESS_VM_WRITEV: "--cap-add SYS_PTRACE",
+	} {
+		cmd := supervisor(t, "echo", "the command ran")
+		cmd.Env = append(cmd.Env, fmt.Sprint(forbidVariable, "=", call))
+		if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), want) || strings.Contains(string(out), "the command ran") {
+			t.Errorf("without call %d: %v, %s", call, err, out)
+		}
+	}
+}
+
+func TestYamaScopes(t *testing.T) {
+	for scope, want := range map[string][2]bool{"": {true, true}, "0": {true, true}, "1": {true, true}, "2": {false, true}, "3": {false, false}} {
+		if got := [2]bool{checkYama(scope, false) == nil, checkYama(scope, true) == nil}; got != want {
+			t.Errorf("scope %q admits a user and root: %v, want %v", scope, got, want)
+		}
+	}
+}
