@@ -1,6 +1,8 @@
 package peers
 
 import (
+	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -87,4 +89,23 @@ func TestPerftest(t *testing.T) {
 			})
 		}
 	})
+}
+
+// dash handles SIGCHLD without SA_RESTART, so a trapped stat may fail with EINTR.
+func TestPlaceholderSparesStatTheTrap(t *testing.T) {
+	unshare := []string{testenv.Program(t, "unshare", "util-linux"), "--map-root-user", "--mount"}
+	if out, err := exec.Command(unshare[0], append(unshare[1:], "true")...).CombinedOutput(); err != nil {
+		testenv.Missing(t, "needs a user namespace: %s", out)
+	}
+	cmd := testenv.Supervised(t, nil, testenv.Program(t, "dash", "dash"), "-c", `
+for i in $(seq 300); do
+	true &
+	for j in 0 1 2 3 4 5 6 7 8 9; do test -d / || echo interrupted; done
+done
+wait; "$0"`, testenv.RDMA44.Program(t, "ibv_devinfo", "ibverbs-utils"))
+	const setUp = `mount -t tmpfs none /dev && mkdir /dev/infiniband && touch /dev/null /dev/infiniband/uverbs0 && exec "$@"`
+	cmd.Path, cmd.Args = unshare[0], slices.Concat(unshare, []string{"sh", "-c", setUp, "sh"}, cmd.Args)
+	out := output(t, cmd)
+	expect(t, out, 0, `interrupted`)
+	expect(t, out, 1, `PORT_ACTIVE`)
 }

@@ -74,8 +74,8 @@ func trap(call uint32, when ...condition) rule {
 }
 
 // rules traps as little as it can: a trapped call is slow, and a signal can
-// interrupt it.
-func rules(written []span) []rule {
+// interrupt it. Writes are trapped in written, and stat by path if paths is set.
+func rules(written []span, paths bool) []rule {
 	const (
 		cwd       = unix.AT_FDCWD & math.MaxUint32
 		openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_DIRECTORY
@@ -85,8 +85,6 @@ func rules(written []span) []rule {
 		trap(unix.SYS_IOCTL, is(1, abi.RDMA_VERBS_IOCTL)),
 		trap(sysOpen, masked(1, openFlags, unix.O_RDWR)),
 		trap(unix.SYS_OPENAT, masked(2, openFlags, unix.O_RDWR)),
-		trap(sysStat),
-		trap(unix.SYS_NEWFSTATAT, is(0, cwd), masked(3, unix.AT_SYMLINK_NOFOLLOW, 0)),
 		trap(unix.SYS_NEWFSTATAT, append(device, masked(3, unix.AT_EMPTY_PATH, unix.AT_EMPTY_PATH))...),
 		trap(unix.SYS_FSTAT, device...),
 		trap(unix.SYS_DUP, device...),
@@ -94,6 +92,9 @@ func rules(written []span) []rule {
 		trap(unix.SYS_FCNTL, append(device, is(1, unix.F_DUPFD_CLOEXEC))...),
 		// libibverbs looks in sysfs only if the kernel will not list its devices.
 		{unix.SYS_SOCKET, unix.SECCOMP_RET_ERRNO | uint32(unix.EPROTONOSUPPORT), []condition{is(0, unix.AF_NETLINK), is(2, unix.NETLINK_RDMA)}},
+	}
+	if paths {
+		list = append(list, trap(sysStat), trap(unix.SYS_NEWFSTATAT, is(0, cwd), masked(3, unix.AT_SYMLINK_NOFOLLOW, 0)))
 	}
 	for _, s := range written {
 		list = append(list, trap(unix.SYS_WRITE, atLeast(0, s.lo), below(0, s.hi)))

@@ -13,7 +13,7 @@ import (
 )
 
 func TestFilterTrapsOnlyWhatCanReachTheDevice(t *testing.T) {
-	vm, err := bpf.NewVM(compile(rules(newNumbering(20000).written)))
+	vm, err := bpf.NewVM(compile(rules(newNumbering(20000).written, true)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -114,12 +114,9 @@ func TestNodeLooksLikeADevice(t *testing.T) {
 	if !supervised(t) {
 		return
 	}
-	var byPath, byFD unix.Stat_t
-	if err := errors.Join(unix.Stat("/dev/infiniband/mailbox", &byPath), unix.Fstat(openMailbox(t, 0), &byFD)); err != nil {
-		t.Fatal(err)
-	}
-	if byFD != byPath || byFD.Mode&unix.S_IFMT != unix.S_IFCHR || byFD.Rdev != unix.Mkdev(10, 99) {
-		t.Errorf("stat gave %+v and fstat %+v", byPath, byFD)
+	var st unix.Stat_t
+	if err := unix.Fstat(openMailbox(t, 0), &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFCHR || st.Rdev != unix.Mkdev(10, 99) {
+		t.Errorf("fstat gave %+v, %v", st, err)
 	}
 	if text, err := os.ReadFile(filepath.Join(os.Getenv("SYSFS_PATH"), "class/misc/mailbox/abi_version")); string(text) != "4\n" {
 		t.Errorf("sysfs has %q, %v", text, err)

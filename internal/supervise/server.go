@@ -33,7 +33,9 @@ type server struct {
 	warned         map[string]bool
 }
 
-// A deviceNode is a file of /dev/infiniband.
+const deviceDir = "/dev/infiniband/"
+
+// A deviceNode is a file of deviceDir.
 type deviceNode struct {
 	number uint64
 	spans  []span // where its descriptors go
@@ -63,24 +65,26 @@ func newServer(cfg Config) (*server, error) {
 		nodes:  make(map[string]*deviceNode), files: make(map[inode]*openFile), events: make(map[inode]*eventPipe),
 		warned: make(map[string]bool),
 	}
-	const dir = "/dev/infiniband/"
 	uverbs := &deviceNode{number: unix.Mkdev(uverbsMajor, uverbsMinor), spans: s.numbering.anywhere()}
 	uverbs.open = func(t thread) (int, error) { return s.openUverbs(t, uverbs) }
-	s.nodes[dir+uverbsName] = uverbs
+	s.nodes[deviceDir+uverbsName] = uverbs
 	for _, n := range cfg.Nodes {
 		node := &deviceNode{number: unix.Mkdev(n.Major, n.Minor), spans: s.numbering.written}
 		node.open = func(thread) (int, error) { return s.openNode(node, n.Open) }
-		s.nodes[dir+n.Name] = node
+		s.nodes[deviceDir+n.Name] = node
 	}
 	return s, nil
 }
 
 // rules returns what the filter must trap for this server.
 func (s *server) rules() []rule {
-	if len(s.Nodes) == 0 {
-		return rules(nil)
+	var written []span
+	if len(s.Nodes) > 0 {
+		written = s.numbering.written
 	}
-	return rules(s.numbering.written)
+	// libibverbs asks only whether this path exists. If the host says so itself,
+	// every other stat is spared the trap.
+	return rules(written, unix.Access(deviceDir+uverbsName, unix.F_OK) != nil)
 }
 
 // serve works until stop is called.

@@ -164,7 +164,7 @@ static void shared_file(void)
 		struct ibv_pd *pd = must(ibv_alloc_pd(r.ctx));
 		int copy = dup(r.ctx->cmd_fd);
 		struct stat st, node;
-		must(!close(r.ctx->cmd_fd) && !fstat(copy, &st) && !stat("/dev/infiniband/uverbs0", &node));
+		must(!fstat(r.ctx->cmd_fd, &node) && !close(r.ctx->cmd_fd) && !fstat(copy, &st));
 		printf("a duplicate is the device: %s\n", S_ISCHR(st.st_mode) && st.st_rdev == node.st_rdev ? "yes" : "no");
 		r.ctx->cmd_fd = copy;
 		maker = getpid();

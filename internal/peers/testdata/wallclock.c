@@ -1,12 +1,13 @@
 /*
  * Receives messages on a CQ with wall-clock stamps, and retries on EBUSY as
- * ibv_create_cq_ex(3) says to. Before rdma-core 65, each EBUSY eats a completion.
- * Before 53, it also leaves the CQ locked.
+ * ibv_create_cq_ex(3) says to. On rdma-core 44, each EBUSY eats a completion and
+ * leaves the CQ locked. On 65 it does neither.
  *
  * Usage: wallclock locked|unlocked
  */
 #include "rig.h"
 #include <signal.h>
+#include <time.h>
 #include <sys/time.h>
 
 static void hung(int signal)
