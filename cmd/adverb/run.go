@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,13 +29,13 @@ const (
 )
 
 type runOptions struct {
+	addr       netip.Addr
+	pcap       string
 	trace      bool
 	loss       chance
 	latency    seconds
 	seed       int
 	clockChurn bool
-	addr       netip.Addr
-	pcap       string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -55,79 +56,85 @@ the command cannot be started, and 127 if it is not found.`,
   adverb run -- sh -c 'ibv_rc_pingpong -g 0 & sleep 1; ibv_rc_pingpong -g 0 localhost'
   adverb run --loss 1% --seed 7 -- ./my-tests`,
 		DisableFlagsInUseLine: true,
-		RunE: func(cmd *cobra.Command, argv []string) error {
+		RunE: func(_ *cobra.Command, argv []string) error {
 			switch {
 			case len(argv) == 0:
 				return usagef("name a command to run, such as: adverb run -- ibv_devinfo")
 			case a.json:
 				return usagef("--json does not apply: the output is the command's own")
 			}
-			status, err := a.supervise(o, argv)
-			if err != nil {
-				fmt.Fprintf(a.stderr, "%s: %v\n", cmd.CommandPath(), err)
-			}
-			return exitError(status)
+			return a.exitAs(a.supervise(o, argv))
 		},
 	}
 	f := cmd.Flags()
 	f.SetInterspersed(false) // flags after the command's name are its own
+	f.TextVar(&o.addr, "addr", netip.Addr{}, "put the NIC on the wire, at this `IP` address of the host")
+	f.StringVar(&o.pcap, "pcap", "", "write the NIC's packets to this capture `FILE`")
 	f.BoolVar(&o.trace, "trace", false, "print each command, WQE and CQE on standard error")
 	f.Var(&o.loss, "loss", "lose each packet with this chance, such as 0.01 or 1%")
 	f.Var(&o.latency, "latency", "delay each packet by this long, such as 200us")
 	f.Var(count{&o.seed, 0, math.MaxInt}, "seed", "pick the random sequence of --loss")
 	f.BoolVar(&o.clockChurn, "clock-churn", false, "keep the clock page mid-update about half of the time")
-	f.TextVar(&o.addr, "addr", netip.Addr{}, "put the NIC on the wire, at this `IP` address of the host")
-	f.StringVar(&o.pcap, "pcap", "", "write the NIC's packets to this capture `FILE`")
 	return cmd
 }
 
-// supervise runs a command on a new NIC, and returns the status to exit with.
-func (a *app) supervise(o runOptions, argv []string) (_ int, err error) {
+// exitAs ends adverb run as its command ended, unless err says why not.
+func (a *app) exitAs(status syscall.WaitStatus, err error) exitError {
+	if err != nil {
+		a.runWarnf("%v", err)
+	}
+	_, ofCommand := errors.AsType[*supervise.StartError](err)
+	switch {
+	case ofCommand && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
+		return exitNotFound
+	case ofCommand:
+		return exitCannotStart
+	case status.Signaled():
+		supervise.Raise(status.Signal())
+		return exitError(exitSignalled + status.Signal())
+	case err != nil && status.ExitStatus() == 0:
+		return exitNoSupervisor
+	}
+	return exitError(status.ExitStatus())
+}
+
+// runWarnf says whose line it is, since the command shares standard error.
+func (a *app) runWarnf(format string, args ...any) {
+	fmt.Fprintf(a.stderr, "adverb run: "+format+"\n", args...)
+}
+
+// supervise runs a command on a new NIC.
+func (a *app) supervise(o runOptions, argv []string) (status syscall.WaitStatus, err error) {
 	cfg := nic.Config{
 		Name: "mlx5_0", Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: "lo",
 		Fabric: engine.NewFabric(), Polled: true, Latency: time.Duration(o.latency),
 	}
-	if o.trace {
-		cfg.Trace = func(line string) { fmt.Fprintln(a.stderr, line) }
-	}
 	if o.addr.IsValid() {
 		cfg.Addr, cfg.Wire, cfg.Fabric = o.addr, true, nil
 	}
+	if o.trace {
+		cfg.Trace = func(line string) { fmt.Fprintln(a.stderr, line) }
+	}
 	if o.pcap != "" {
-		file, err := os.Create(o.pcap)
-		if err != nil {
-			return exitNoSupervisor, err
+		var capture *os.File
+		if capture, err = os.Create(o.pcap); err != nil {
+			return status, err
 		}
-		defer file.Close()
-		cfg.Capture = file
+		defer func() { err = errors.Join(err, capture.Close()) }()
+		cfg.Capture = capture
 	}
 	n, err := nic.New(cfg)
 	if err != nil {
-		return exitNoSupervisor, err
+		return status, err
 	}
-	defer func() { err = errors.Join(err, n.Close()) }()
 	n.SetFaults(engine.Faults{Loss: float64(o.loss), Seed: uint64(o.seed)})
 	if o.clockChurn {
 		go churnClock(n)
 	}
-	status, err := supervise.Run(supervise.Config{
-		Nodes: []supervise.Node{supervise.CMNode(n.CM())},
-		Name:  cfg.Name, Device: n.Device(),
-		Warn: func(format string, args ...any) { fmt.Fprintf(a.stderr, "adverb run: "+format+"\n", args...) },
+	status, err = supervise.Run(supervise.Config{
+		Name: cfg.Name, Device: n.Device(), Nodes: []supervise.Node{supervise.CMNode(n.CM())}, Warn: a.runWarnf,
 	}, argv)
-	_, ofCommand := errors.AsType[*supervise.StartError](err)
-	switch {
-	case ofCommand && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
-		return exitNotFound, err
-	case ofCommand:
-		return exitCannotStart, err
-	case err != nil:
-		return exitNoSupervisor, err
-	case status.Signaled():
-		supervise.Raise(status.Signal())
-		return exitSignalled + int(status.Signal()), nil
-	}
-	return status.ExitStatus(), nil
+	return status, errors.Join(err, n.Close())
 }
 
 // churnClock makes common what Linux does for an instant every few seconds.

@@ -1,6 +1,8 @@
 package peers
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -33,6 +35,27 @@ func TestLatencyDelaysEachPacket(t *testing.T) {
 		}
 	}
 	expect(t, out, 2, `^5 iters in`)
+}
+
+func TestTwoSupervisorsTalkOverTheWire(t *testing.T) {
+	program := testenv.RDMA44.Program(t, "ibv_rc_pingpong", "ibverbs-utils")
+	port, capture := testenv.FreePort(t), filepath.Join(t.TempDir(), "client.pcap")
+	argv := []string{program, "-g", "0", "-e", "-c", "-n", "20", "-p", strconv.Itoa(port)}
+	serverAddr, clientAddr := testenv.LoopbackAddr(t).String(), testenv.LoopbackAddr(t).String()
+	server := testenv.Supervised(t, []string{"--addr", serverAddr}, argv...)
+	server.Stderr = t.Output()
+	if err := server.Start(); err != nil {
+		t.Fatal(err)
+	}
+	client := fmt.Sprintf(`until grep -qs ":%04X [0:]* 0A" /proc/net/tcp /proc/net/tcp6; do sleep 0.01; done; exec "$@" 127.0.0.1`, port)
+	out := output(t, testenv.Supervised(t, []string{"--addr", clientAddr, "--pcap", capture}, append([]string{"sh", "-c", client, "sh"}, argv...)...))
+	if err := server.Wait(); err != nil {
+		t.Errorf("server: %v", err)
+	}
+	expect(t, out, 1, `^20 iters in`, `local address: .*::ffff:`+clientAddr+`$`, `remote address: .*::ffff:`+serverAddr+`$`)
+	if info, err := os.Stat(capture); err != nil || info.Size() < 2*20*4096 {
+		t.Errorf("the capture lacks the messages of both directions: %v, %v", info, err)
+	}
 }
 
 // arrivals lists which of 64 unreliable messages arrive.
