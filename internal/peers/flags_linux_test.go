@@ -23,7 +23,7 @@ func rcPingpong(t *testing.T, runFlags, flags string) string {
 func TestTrace(t *testing.T) {
 	out := rcPingpong(t, "--trace", "-n 3 -s 100")
 	const who = `^ibv_rc_pingpong\[\d+\] `
-	expect(t, out, 2, who+`CREATE_QP .*-> ok`, who+`DESTROY_QP .*-> ok`)
+	expect(t, out, 2, who+`QP_CREATE .*-> ok`, who+`DESTROY_QP .*-> ok`)
 	expect(t, out, 6, who+`WQE .*SEND`, who+`CQE .*RECV status="success" bytes=100`)
 }
 
