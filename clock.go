@@ -86,7 +86,7 @@ type converter struct {
 	page  *clockpage.Page // nil unless stamps are cycles that must be converted
 	seq   uint64          // of clock, or noSnapshot
 	clock verbs.Clock
-	near  uint64 // cycles after the snapshot for which 64-bit arithmetic is exact
+	near  uint64 // cycles after the snapshot for which 64-bit arithmetic is exact; 0 without one
 	wall  bool   // the CQ has WallClock, so convert must be called
 
 	busySeq   uint32
@@ -124,28 +124,25 @@ func (c *converter) busy(mode pollMode) error {
 	return nil
 }
 
-// convert adds the wall time to each completion that has a stamp. Its loop makes no
-// call, and knows only stamps that follow the snapshot closely, as most do.
-func (c *converter) convert(wcs []verbs.WC) {
-	if c.page == nil {
-		c.convertAny(wcs)
-		return
+// convertNear is convert without a call, for a stamp that follows the snapshot
+// closely, as most do. For any other it reports false.
+func (c *converter) convertNear(wc *verbs.WC) bool {
+	ahead := (wc.Stamp.Ticks - c.clock.Cycles) & c.clock.Mask
+	if ahead >= c.near || wc.Flags&verbs.WCTicks == 0 {
+		return false
 	}
-	for i := range wcs {
-		wc := &wcs[i]
-		ahead := (wc.Stamp.Ticks - c.clock.Cycles) & c.clock.Mask
-		if ahead >= c.near || wc.Flags&verbs.WCTicks == 0 {
-			c.convertAny(wcs[i:])
-			return
-		}
-		wc.Stamp.UnixNano = int64(c.clock.Nsec + (ahead*uint64(c.clock.Mult)+c.clock.Frac)>>(c.clock.Shift&63))
-		wc.Flags |= verbs.WCTime
-	}
+	wc.Stamp.UnixNano = int64(c.clock.Nsec + (ahead*uint64(c.clock.Mult)+c.clock.Frac)>>(c.clock.Shift&63))
+	wc.Flags |= verbs.WCTime
+	return true
 }
 
-func (c *converter) convertAny(wcs []verbs.WC) {
+// convert adds the wall time to each completion that has a stamp.
+func (c *converter) convert(wcs []verbs.WC) {
 	for i := range wcs {
 		wc := &wcs[i]
+		if c.convertNear(wc) {
+			continue
+		}
 		switch ticks := wc.Stamp.Ticks; {
 		case wc.Flags&verbs.WCRealTime != 0:
 			wc.Stamp.UnixNano = int64(ticks>>32)*1e9 + int64(uint32(ticks))

@@ -68,9 +68,11 @@ type CQ struct {
 
 	// The guard covers these.
 	converter
-	// backlog holds completions that have left the ring but not been delivered. Their
-	// stamps are raw, so that nothing but a poll needs the clock page.
+	// backlog holds completions that have left the ring but not been delivered. With
+	// hasBacklog their stamps are converted on delivery, so that nothing but a poll needs
+	// the clock page. Without, they lie in ahead, converted with the current snapshot.
 	backlog []verbs.WC
+	ahead   [16]verbs.WC
 	qps     map[uint32]*QP // that complete here, by number
 	dead    bool           // the queues are flushed, and the ring is abandoned
 
@@ -87,6 +89,9 @@ func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 	cq := &CQ{config: config, stall: newStaller(config.Stall), qps: make(map[uint32]*QP), wakeup: make(chan struct{}, 1)}
 	cq.h.kind, cq.h.owner = "CQ", cq
 	cq.single, cq.wall, cq.seq = config.SingleThreaded, config.Timestamps == WallClock, noSnapshot
+	if cq.stall != nil {
+		cq.flags.Or(hasStall)
+	}
 	if err := d.create("create CQ", &cq.h, nil, func() (string, error) { return "CQ", cq.build(d) }); err != nil {
 		return nil, err
 	}

@@ -21,10 +21,10 @@ import (
 // verbs.ErrNotReady. A QP that has failed accepts requests and flushes them.
 func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	q := &qp.send
-	q.lock()
-	if flags := q.flags.Load(); flags != 0 {
-		q.unlock()
-		return 0, errorOf(flags)
+	if !q.enter() {
+		if err := q.admit(); err != nil {
+			return 0, err
+		}
 	}
 	switch p := qp.qp.(type) {
 	case *mlx5.QP:
@@ -38,7 +38,7 @@ func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	default:
 		err = errors.ErrUnsupported
 	}
-	q.unlock()
+	q.leave()
 	return n, err
 }
 
@@ -46,10 +46,10 @@ func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 // PostSend. It works in every state but RESET, so post receives before Connect.
 func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	q := &qp.recv
-	q.lock()
-	if flags := q.flags.Load(); flags != 0 {
-		q.unlock()
-		return 0, errorOf(flags)
+	if !q.enter() {
+		if err := q.admit(); err != nil {
+			return 0, err
+		}
 	}
 	switch p := qp.qp.(type) {
 	case *mlx5.QP:
@@ -63,16 +63,16 @@ func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	default:
 		err = errors.ErrUnsupported
 	}
-	q.unlock()
+	q.leave()
 	return n, err
 }
 
 // PostRecv posts receives (ibv_post_srq_recv), on the terms of QP.PostSend.
 func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
-	srq.lock()
-	if flags := srq.flags.Load(); flags != 0 {
-		srq.unlock()
-		return 0, errorOf(flags)
+	if !srq.enter() {
+		if err := srq.admit(); err != nil {
+			return 0, err
+		}
 	}
 	switch p := srq.srq.(type) {
 	case *mlx5.SRQ:
@@ -84,11 +84,11 @@ func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	default:
 		err = errors.ErrUnsupported
 	}
-	srq.unlock()
+	srq.leave()
 	return n, err
 }
 
-// pollRing needs the CQ's lock.
+// pollRing needs the CQ's guard. poll has its first arm spelled out.
 func (cq *CQ) pollRing(wcs []verbs.WC) int {
 	switch p := cq.ring.(type) {
 	case *mlx5.CQ:

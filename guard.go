@@ -2,9 +2,11 @@ package adverb
 
 import (
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -17,6 +19,8 @@ const (
 	isNotReady // the QP's state forbids the post
 	usesSRQ    // the QP has no receive queue of its own
 	hasBacklog
+	hasStall
+	isLocked // someone has the guard's mutex
 
 	anyClosed = isClosed | isDeviceClosed
 	anyFatal  = isGone | isOverrun
@@ -41,23 +45,68 @@ func errorOf(flags uint32) error {
 	return nil
 }
 
-// A guard admits one caller at a time to a ring. Under the lock, the caller
-// loads flags once, and takes the fast path if there are none. Anyone may set a
-// flag, without the lock.
+// A guard admits one caller at a time to a ring, in one of two ways. A post or a
+// poll tries enter, which succeeds if the ring is free and no flag is set, and costs
+// one atomic instruction where a mutex has two. All others use lock, which turns new
+// callers away from enter, and so is as fair as a mutex. Anyone may set a flag at
+// any time.
 type guard struct {
-	mu     sync.Mutex
+	taken  uint32 // 1 while a caller has the ring
 	flags  atomic.Uint32
 	single bool // the user has promised that calls do not overlap
+	mu     sync.Mutex
+}
+
+// enter reports whether the caller now has the ring, until it calls leave. It must
+// not wait for anything meanwhile but the device.
+func (g *guard) enter() bool {
+	if !g.single && atomic.SwapUint32(&g.taken, 1) != 0 {
+		return false
+	}
+	if g.flags.Load() != 0 {
+		g.leave()
+		return false
+	}
+	return true
+}
+
+func (g *guard) leave() { dma.Publish(&g.taken, 0) }
+
+// admit is enter for a post that has failed to: it waits its turn, or says which
+// flag forbids it.
+func (g *guard) admit() error {
+	g.lock()
+	err := errorOf(g.flags.Load())
+	if err != nil {
+		g.leave()
+	}
+	g.letQueueMove()
+	return err
 }
 
 func (g *guard) lock() {
-	if !g.single {
-		g.mu.Lock()
+	if g.single {
+		return
+	}
+	g.mu.Lock()
+	g.flags.Or(isLocked)
+	// leave wakes nobody. But only one caller at a time waits here, and for one call.
+	const spins = 100
+	for i := 0; atomic.LoadUint32(&g.taken) != 0 || atomic.SwapUint32(&g.taken, 1) != 0; i++ {
+		if i >= spins {
+			runtime.Gosched()
+		}
 	}
 }
 
 func (g *guard) unlock() {
+	g.leave()
+	g.letQueueMove()
+}
+
+func (g *guard) letQueueMove() {
 	if !g.single {
+		g.clear(isLocked)
 		g.mu.Unlock()
 	}
 }

@@ -1,9 +1,11 @@
 package adverb
 
 import (
+	"cmp"
 	"os"
 	"unsafe"
 
+	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -31,22 +33,28 @@ const (
 
 // poll is every way of polling, when nothing is amiss and there is a completion.
 func (cq *CQ) poll(wcs []verbs.WC, mode pollMode) (int, error) {
-	if cq.stall != nil {
-		return cq.pollStalling(wcs, mode)
+	if !cq.enter() {
+		return cq.pollSlowly(wcs, mode)
 	}
-	cq.lock()
-	if cq.flags.Load() != 0 || cq.stale() {
-		cq.unlock()
+	if cq.stale() || len(cq.backlog) != 0 {
+		cq.leave()
 		return cq.pollFully(wcs, mode)
 	}
-	n := cq.pollRing(wcs)
-	if n != 0 && cq.wall {
-		cq.convert(wcs[:n])
+	var n int
+	if ring, ok := cq.ring.(*mlx5.CQ); ok {
+		n = ring.Poll(wcs)
+	} else {
+		n = cq.pollRing(wcs)
 	}
-	cq.unlock()
+	for i := 0; i < n && cq.wall; i++ {
+		if !cq.convertNear(&wcs[i]) {
+			cq.convert(wcs[i:n])
+			break
+		}
+	}
+	cq.leave()
 	if n == 0 && cq.progress != nil {
-		cq.progress()
-		return cq.take(wcs, mode)
+		return cq.retry(wcs, mode)
 	}
 	return n, nil
 }
@@ -60,37 +68,77 @@ func (cq *CQ) poll(wcs []verbs.WC, mode pollMode) (int, error) {
 // may be called inside one, and a batch that is abandoned loses nothing. Poll is
 // faster.
 func (cq *CQ) StartPoll() (wc verbs.WC, err error) {
-	if n, err := cq.poll(unsafe.Slice(&wc, 1), forStart); n == 0 {
-		return verbs.WC{}, orEmpty(err)
-	}
-	return wc, nil
+	err = cq.step(&wc, forStart)
+	return
 }
 
 // NextPoll returns the batch's next completion (ibv_next_poll), or verbs.ErrEmpty.
-// If the clock page has become busy, it converts with the last snapshot.
+// If the clock page has become busy, it converts with the last snapshot. It may free
+// the queue room of a few later completions too, which the next poll of any kind gives.
 func (cq *CQ) NextPoll() (wc verbs.WC, err error) {
-	if n, err := cq.poll(unsafe.Slice(&wc, 1), forNext); n == 0 {
-		return verbs.WC{}, orEmpty(err)
-	}
-	return wc, nil
+	err = cq.step(&wc, forNext)
+	return
 }
 
 // EndPoll ends a batch (ibv_end_poll). Only a CQ with a Stall needs it, to learn
 // how the batch went.
 func (cq *CQ) EndPoll() {
 	if cq.stall != nil {
-		cq.stall.after(true, cq.stall.ranDry.Swap(false))
+		cq.endStalledBatch()
 	}
 }
 
-func orEmpty(err error) error {
-	if err == nil {
-		return verbs.ErrEmpty
+func (cq *CQ) endStalledBatch() { cq.stall.after(true, cq.stall.ranDry.Swap(false)) }
+
+// step is a poll for one completion. Its callers are small enough to be inlined, so
+// wc is in the user's frame.
+func (cq *CQ) step(wc *verbs.WC, mode pollMode) error {
+	wcs := (*[1]verbs.WC)(unsafe.Pointer(wc))[:]
+	var n int
+	var err error
+	switch {
+	case !cq.enter():
+		n, err = cq.pollSlowly(wcs, mode)
+	case cq.stale():
+		cq.leave()
+		n, err = cq.pollFully(wcs, mode)
+	case len(cq.backlog) != 0, mode == forNext && cq.readAhead():
+		*wc, cq.backlog = cq.backlog[0], cq.backlog[1:]
+		cq.leave()
+		return nil
+	case mode == forStart && cq.pollRing(wcs) != 0:
+		if cq.wall && !cq.convertNear(wc) {
+			cq.convert(wcs)
+		}
+		cq.leave()
+		return nil
+	default:
+		cq.leave()
+		n, err = cq.retry(wcs, mode)
 	}
-	return err
+	if n != 0 {
+		return nil
+	}
+	*wc = verbs.WC{}
+	return cmp.Or(err, verbs.ErrEmpty)
 }
 
-func (cq *CQ) pollStalling(wcs []verbs.WC, mode pollMode) (int, error) {
+// readAhead fills the empty backlog from the ring, and reports whether it found anything.
+// A CPU stalls when it copies a WC whose fields it has only just written, as it must to
+// return one by value. So a batch decodes several at once.
+func (cq *CQ) readAhead() bool {
+	cq.backlog = cq.ahead[:cq.pollRing(cq.ahead[:])]
+	if cq.wall {
+		cq.convert(cq.backlog)
+	}
+	return len(cq.backlog) != 0
+}
+
+// pollSlowly is poll when a flag is set.
+func (cq *CQ) pollSlowly(wcs []verbs.WC, mode pollMode) (int, error) {
+	if cq.stall == nil {
+		return cq.pollFully(wcs, mode)
+	}
 	if mode != forNext {
 		cq.stall.before()
 	}
@@ -107,9 +155,16 @@ func (cq *CQ) pollStalling(wcs []verbs.WC, mode pollMode) (int, error) {
 }
 
 func (cq *CQ) pollFully(wcs []verbs.WC, mode pollMode) (int, error) {
-	n, err := cq.take(wcs, mode)
-	if n != 0 || err != nil || cq.progress == nil {
+	if n, err := cq.take(wcs, mode); n != 0 || err != nil {
 		return n, err
+	}
+	return cq.retry(wcs, mode)
+}
+
+// retry follows a poll that found nothing. A software device may have work to do.
+func (cq *CQ) retry(wcs []verbs.WC, mode pollMode) (int, error) {
+	if cq.progress == nil {
+		return 0, nil
 	}
 	cq.progress()
 	return cq.take(wcs, mode)
@@ -144,7 +199,9 @@ func (cq *CQ) deliver(wcs []verbs.WC, mode pollMode) (int, error) {
 	}
 
 	n := copy(wcs, cq.backlog)
-	if cq.backlog = cq.backlog[n:]; n != 0 && len(cq.backlog) == 0 {
+	if cq.backlog = cq.backlog[n:]; len(cq.backlog) != 0 {
+		cq.flags.Or(hasBacklog) // if they were read ahead, their snapshot may be gone
+	} else if n != 0 {
 		cq.setBacklog(nil)
 	}
 	if len(cq.backlog) == 0 && !cq.dead {

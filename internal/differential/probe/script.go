@@ -186,7 +186,12 @@ func (s *script) step() {
 			s.complete(s.IntN(len(s.qps)), s.oneIn(2))
 		}
 	case 4:
-		s.poll(s.size(20), s.oneIn(2))
+		// NextPoll reads ahead, so the two libraries' records agree only once it ends.
+		if n, stepwise := s.size(20), s.oneIn(2); stepwise && n > 1 {
+			s.poll(max(n, len(s.unpolled)), true)
+		} else {
+			s.poll(n, stepwise)
+		}
 	}
 }
 

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -31,7 +31,8 @@ type CQ struct {
 	stampFlags verbs.WCFlags
 	stampMask  uint64 // all ones if completions carry a stamp
 
-	qps provider.Table[QP]
+	qps    provider.Table[QP]
+	recent *QP // one of qps, or nil
 
 	dev      *Device
 	handle   uint32
@@ -44,17 +45,17 @@ type CQ struct {
 // cqRing is the memory of a CQ. It has a power of two of entries, and the card
 // uses all but one.
 type cqRing struct {
-	halves []abi.CQE64
-	stride uint32 // 2 if an entry has 128 bytes, of which the second half counts
-	size   uint32
-	lapBit uint8 // size is 1<<lapBit
-	buf    *dma.Buffer
+	first     unsafe.Pointer // into buf: the first CQE, which is the last 64 bytes of an entry
+	entrySize uint32
+	byteMask  uint32 // the ring's bytes, less one
+	size      uint32
+	buf       *dma.Buffer
 }
 
 func newCQRing(space *dma.Space, depth, entrySize int) cqRing {
 	size := provider.CeilPow2(depth + 1)
-	r := cqRing{stride: uint32(entrySize / 64), size: uint32(size), lapBit: uint8(bits.TrailingZeros(uint(size))), buf: space.Alloc(size * entrySize)}
-	r.halves = dma.ViewSlice[abi.CQE64](r.buf.Bytes)
+	r := cqRing{entrySize: uint32(entrySize), byteMask: uint32(size*entrySize - 1), size: uint32(size), buf: space.Alloc(size * entrySize)}
+	r.first = unsafe.Pointer(&r.buf.Bytes[entrySize-dma.SizeOf[abi.CQE64]()])
 	// The kernel never initialises a ring, and an entry of zeros would look ready.
 	for i := range r.size {
 		r.entry(i).OpOwn = abi.MLX5_CQE_INVALID << 4
@@ -62,10 +63,8 @@ func newCQRing(space *dma.Space, depth, entrySize int) cqRing {
 	return r
 }
 
-func (r *cqRing) entrySize() int { return 64 * int(r.stride) }
-
 func (r *cqRing) entry(index uint32) *abi.CQE64 {
-	return &r.halves[int((index+1)*r.stride-1)&(len(r.halves)-1)]
+	return (*abi.CQE64)(unsafe.Add(r.first, index*r.entrySize&r.byteMask))
 }
 
 // NewCQ implements provider.Device.
@@ -83,7 +82,7 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	// wall-clock CQs, which are real-time wherever the card can do that.
 	cq.realTime = d.features.Has(verbs.FeatureRealTime) && spec.Stamps != provider.FreeRunning
 
-	req := abi.CreateCQ{BufAddr: cq.buf.Addr(), DBAddr: cq.record.addr(), CQESize: uint32(cq.entrySize())}
+	req := abi.CreateCQ{BufAddr: cq.buf.Addr(), DBAddr: cq.record.addr(), CQESize: cq.entrySize}
 	if !d.uars.static {
 		req.Flags, req.UARPageIndex = abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX, uint16(uar)
 	}
@@ -117,10 +116,16 @@ func newCQ(ring cqRing, r record, stamps provider.Stamps) *CQ {
 func (cq *CQ) Depth() int { return int(cq.size) - 1 }
 
 // Attach implements provider.CQ.
-func (cq *CQ) Attach(qp provider.QP) { cq.qps.Put(qp.Num(), qp.(*QP)) }
+func (cq *CQ) Attach(qp provider.QP) {
+	cq.qps.Put(qp.Num(), qp.(*QP))
+	cq.recent = nil
+}
 
 // Detach implements provider.CQ.
-func (cq *CQ) Detach(qp provider.QP) { cq.qps.Delete(qp.Num()) }
+func (cq *CQ) Detach(qp provider.QP) {
+	cq.qps.Delete(qp.Num())
+	cq.recent = nil
+}
 
 // Ready implements provider.CQ.
 func (cq *CQ) Ready() bool { return cq.countReady(1) != 0 }
@@ -155,8 +160,8 @@ func (cq *CQ) Resize(depth int, to []verbs.WC) ([]verbs.WC, error) {
 	// free entry to mark the end of the old ring.
 	to = cq.Drain(to)
 	ctx := cq.dev.ctx
-	ring := newCQRing(&ctx.Space, depth, cq.entrySize())
-	req := abi.ResizeCQ{BufAddr: ring.buf.Addr(), CQESize: uint16(ring.entrySize())}
+	ring := newCQRing(&ctx.Space, depth, int(cq.entrySize))
+	req := abi.ResizeCQ{BufAddr: ring.buf.Addr(), CQESize: uint16(ring.entrySize)}
 	if _, err := ctx.ResizeCQ(cq.handle, int(ring.size)-1, uverbs.Data{In: dma.BytesOf(&req)}); err != nil {
 		ring.buf.Release()
 		return to, uverbs.ExplainPin(err, len(ring.buf.Bytes))

@@ -33,9 +33,13 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 			return n
 		}
 		qpn := be32(e.SopDropQPN) & mask24
-		qp := cq.qps.Guess(qpn)
-		if qp == nil {
-			return cq.pollAny(wcs, n)
+		// While the QP stays the same, the CPU can load its queues before the CQE.
+		qp := cq.recent
+		if qp == nil || qp.num != qpn {
+			if qp = cq.qps.Guess(qpn); qp == nil {
+				return cq.pollAny(wcs, n)
+			}
+			cq.recent = qp
 		}
 		*wc = verbs.WC{}
 		wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, be64(e.Timestamp)&cq.stampMask
@@ -80,9 +84,9 @@ func lastWord(e *abi.CQE64) uint32 {
 }
 
 // isReady reports whether the card has written the entry at index. The owner bit
-// flips on each lap of the ring.
+// flips on each lap of the ring; the product lines it up with the index's lap bit.
 func (r *cqRing) isReady(last, index uint32) bool {
-	return uint8(last) < abi.MLX5_CQE_INVALID<<4 && (last^index>>(r.lapBit&31))&abi.MLX5_CQE_OWNER_MASK == 0
+	return uint8(last) < abi.MLX5_CQE_INVALID<<4 && (last*r.size^index)&r.size == 0
 }
 
 // countReady returns how many entries the card has written, up to limit.

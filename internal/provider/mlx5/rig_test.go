@@ -73,7 +73,7 @@ func newRig(tb testing.TB, c rigConfig) *rig {
 
 // produce writes the next CQE, with the owner bit of this lap.
 func (r *rig) produce(cqe []byte) {
-	size := r.cq.entrySize()
+	size := int(r.cq.entrySize)
 	at := int(r.produced%r.cq.size)*size + size - 64
 	copy(r.cq.buf.Bytes[at:at+64], cqe)
 	r.cq.buf.Bytes[at+63] = cqe[63]&^1 | byte(r.produced/r.cq.size%2)

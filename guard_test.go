@@ -1,0 +1,72 @@
+package adverb
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+func TestGuardAdmitsOneAtATime(t *testing.T) {
+	const callers, turns = 6, 5000
+	var g guard
+	var count int
+	var wg sync.WaitGroup
+	work := func(turn int) {
+		before := count
+		if turn%64 == 0 {
+			runtime.Gosched()
+		}
+		count = before + 1
+	}
+	for caller := range callers {
+		wg.Go(func() {
+			for turn := range turns {
+				switch {
+				case caller%3 == 0:
+					g.lock()
+					work(turn)
+					g.unlock()
+				case g.enter() || g.admit() == nil:
+					work(turn)
+					g.leave()
+				}
+			}
+		})
+	}
+	if wg.Wait(); count != callers*turns || !g.enter() {
+		t.Errorf("counted %d of %d; flags are %#x", count, callers*turns, g.flags.Load())
+	}
+}
+
+func TestBarWaitsForOneCallerAndTurnsAwayTheNext(t *testing.T) {
+	var g guard
+	var barred atomic.Bool
+	var wg sync.WaitGroup
+	if !g.enter() {
+		t.Fatal("a new guard is not free")
+	}
+	wg.Go(func() {
+		g.bar(isClosed)
+		barred.Store(true)
+	})
+	for g.flags.Load() == 0 {
+		runtime.Gosched()
+	}
+	for range 1000 {
+		if runtime.Gosched(); barred.Load() {
+			t.Fatal("bar returned while a caller was inside")
+		}
+	}
+	if g.leave(); g.enter() {
+		t.Fatal("a caller overtook bar")
+	}
+	wg.Wait()
+	for range 2 { // a refusal leaves the guard free
+		if err := g.admit(); !errors.Is(err, os.ErrClosed) {
+			t.Fatalf("admit = %v, want os.ErrClosed", err)
+		}
+	}
+}
