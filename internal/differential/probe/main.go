@@ -19,15 +19,19 @@ var (
 func main() {
 	switch args := os.Args[1:]; {
 	case len(args) == 5 && args[0] == "script" && libraries[args[1]] != nil && cards[args[2]] != nil:
-		out, trace := bufio.NewWriter(os.Stdout), openTrace(args[4])
-		defer out.Flush() // after a panic too, since the transcript shows what led to it
-		for seed := range get(strconv.ParseUint(args[3], 10, 32)) {
-			newScript(libraries[args[1]](), cards[args[2]](), trace, out, seed).play()
-		}
+		playScripts(libraries[args[1]], cards[args[2]], get(strconv.ParseUint(args[3], 10, 32)), openTrace(args[4]))
 	case len(args) == 3 && args[0] == "speed" && speed != nil:
 		speed(openTrace(args[2]), get(time.ParseDuration(args[1])))
 	default:
 		log.Fatalf("this probe cannot do %q", args)
+	}
+}
+
+func playScripts(newLibrary func() library, newCard func() card, seeds uint64, t *trace) {
+	out := bufio.NewWriter(os.Stdout)
+	defer out.Flush() // after a panic too, since the transcript shows what led to it
+	for seed := range seeds {
+		newScript(newLibrary(), newCard(), t, out, seed).play()
 	}
 }
 
