@@ -25,6 +25,10 @@ func TestKernel(t *testing.T) {
 			for _, test := range suite {
 				t.Run(name+"/"+test.name, func(t *testing.T) { test.run(t, n) })
 			}
+			t.Run(name+"/rping", func(t *testing.T) { meet(t, n, 7000, rpingMeetings()) })
+			if name != "rxe6" {
+				t.Run(name+"/Many", func(t *testing.T) { testMany(t, n, 100, 2) })
+			}
 		}
 		t.Run("AddressOfNoDevice", func(t *testing.T) {
 			_, err := rdmacm.Resolve(patience(t), "127.0.0.1:1", &rdmacm.Config{Device: testenv.RXE})
