@@ -1,6 +1,7 @@
 package rdmacm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -103,7 +104,7 @@ func (x *id) resolve(ctx context.Context, src, dst netip.AddrPort) error {
 		return err
 	}
 	if err := x.ResolveRoute(timeout); err != nil {
-		return goneIfLost(err)
+		return explainAddr(goneIfLost(err))
 	}
 	if _, err := x.await(ctx, abi.RDMA_CM_EVENT_ROUTE_RESOLVED); err != nil {
 		return err
@@ -175,23 +176,56 @@ func (c *Conn) connectIWARP(ctx context.Context, data []byte) error {
 	if err := c.x.prepare(c.qp, &offer); err != nil {
 		return err
 	}
-	// siw makes its TCP connection within the command, which nothing can cancel.
-	data, sent := append([]byte(nil), data...), make(chan error, 1)
-	c.x.busy.Go(func() { sent <- c.x.Connect(offer, data) })
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case err := <-sent:
-		if errors.Is(err, syscall.ECONNREFUSED) {
-			return &RejectError{Reason: ReasonNoListener}
-		} else if err != nil {
-			return goneIfLost(err)
+	// rdma_cm picks the local port without asking TCP, which may have it in use or in
+	// TIME_WAIT.
+	const picks = 16
+	err := c.x.connectTCP(ctx, offer, data)
+	for pick := 1; pick < picks && c.x.cfg.LocalAddr.Port() == 0 && isPortTaken(err); pick++ {
+		if err = c.changePort(ctx); err == nil {
+			err = c.x.connectTCP(ctx, offer, data)
 		}
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return &RejectError{Reason: ReasonNoListener}
+	} else if err != nil {
+		return goneIfLost(err)
 	}
 	e, err := c.x.await(ctx, abi.RDMA_CM_EVENT_ESTABLISHED)
 	if err != nil {
 		return err
 	}
 	_, c.data = e.Conn()
+	return nil
+}
+
+// connectTCP is Connect for siw, which makes its TCP connection within the command,
+// where nothing can cancel it.
+func (x *id) connectTCP(ctx context.Context, offer abi.ConnParam, data []byte) error {
+	data, sent := bytes.Clone(data), make(chan error, 1)
+	x.busy.Go(func() { sent <- x.Connect(offer, data) })
+	select {
+	case err := <-sent:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func isPortTaken(err error) bool {
+	return errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+}
+
+// changePort replaces the ID by one that has the same route from another port.
+func (c *Conn) changePort(ctx context.Context) error {
+	x, err := createID(c.x.hub.host, c.x.cfg, false)
+	if err != nil {
+		return err
+	}
+	if err := x.resolve(ctx, netip.AddrPortFrom(c.local.Addr(), 0), c.remote); err != nil {
+		x.destroy()
+		return err
+	}
+	c.x.destroy()
+	c.x, c.ends = x, x.ends
 	return nil
 }

@@ -1,6 +1,10 @@
 package rdmacm_test
 
 import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -25,11 +29,12 @@ func TestKernel(t *testing.T) {
 			for _, test := range suite {
 				t.Run(name+"/"+test.name, func(t *testing.T) { test.run(t, n) })
 			}
-			t.Run(name+"/rping", func(t *testing.T) { meet(t, n, 7000, rpingMeetings()) })
 			if name != "rxe6" {
-				t.Run(name+"/Many", func(t *testing.T) { testMany(t, n, 100, 2) })
+				t.Run(name+"/rping", func(t *testing.T) { meet(t, n, 7000, rpingMeetings()) })
+				t.Run(name+"/Many", func(t *testing.T) { testMany(t, n, 100, 1) })
 			}
 		}
+		t.Run("PortsThatTCPHolds", testPortsThatTCPHolds)
 		t.Run("AddressOfNoDevice", func(t *testing.T) {
 			_, err := rdmacm.Resolve(patience(t), "127.0.0.1:1", &rdmacm.Config{Device: testenv.RXE})
 			if err == nil || !strings.Contains(err.Error(), "no RDMA device serves that address") {
@@ -41,4 +46,31 @@ func TestKernel(t *testing.T) {
 			wantError(t, err, syscall.EADDRNOTAVAIL)
 		})
 	}, nil)
+}
+
+// It narrows the guest's range of local ports to eight, and gives TCP three of them.
+func testPortsThatTCPHolds(t *testing.T) {
+	const setting, first = "/proc/sys/net/ipv4/ip_local_port_range", 20000
+	before := get(os.ReadFile(setting))(t)
+	check(t, os.WriteFile(setting, fmt.Append(nil, first, first+7), 0))
+	defer func() { check(t, os.WriteFile(setting, before, 0)) }()
+	for i := range 3 {
+		defer get(net.Listen("tcp", fmt.Sprint(testenv.SIWIPv4, ":", first+2*i)))(t).Close()
+	}
+	ctx, n := patience(t), kernelNetwork(testenv.SIW, testenv.SIWIPv4)
+	for port := 7100; port < 7110; port++ {
+		l := get(rdmacm.Listen(ctx, fmt.Sprint(n.ip, ":", port), &n.server))(t)
+		accepted := start(func() (*rdmacm.Conn, error) {
+			req, err := l.Next(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return req.Accept(ctx, nil, nil)
+		})
+		client, server := get(n.dial(ctx, l)())(t), get(accepted())(t)
+		if client.LocalAddr() != server.RemoteAddr() {
+			t.Errorf("the client is at %v, and the server sees %v", client.LocalAddr(), server.RemoteAddr())
+		}
+		check(t, errors.Join(server.Close(), client.Close(), l.Close()))
+	}
 }

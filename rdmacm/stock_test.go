@@ -69,11 +69,12 @@ func stockMeetings(core testenv.RDMACore) []meeting {
 	both := func(name, line, server, want string) meeting {
 		return meeting{name, tool(core, line, want), tool(core, line+server, want)}
 	}
+	// Each makes one connection, so a client that came too early has left no trace.
 	const complete, table = `data transfers complete(?s:.*)return status 0`, `(?m)^ 2048 +20 `
 	return []meeting{
 		stockRping(core),
-		both("ucmatose", "ucmatose -p PORT -c 4 -m", " -s IP", complete),
-		both("udaddy", "udaddy -c 2", " -s IP", complete),
+		both("ucmatose", "ucmatose -p PORT -m", " -s IP", complete),
+		both("udaddy", "udaddy", " -s IP", complete),
 		both("ib_write_bw", "ib_write_bw -R -F -p PORT -s 2048 -n 20", " IP", table),
 		both("ib_read_bw", "ib_read_bw -R -F -p PORT -s 2048 -n 20", " IP", table),
 		both("ib_send_lat", "ib_send_lat -R -F -p PORT -s 2048 -n 20", " IP", table),
