@@ -20,9 +20,18 @@ type commandFile struct {
 	File
 	pipe  *eventPipe
 	woken atomic.Bool // its sleepers should try again
+	// holders counts its sleepers, and its descriptors as one. As in Linux, a
+	// command sleeps on when another thread closes the descriptor.
+	holders int
 
 	mu    sync.Mutex
 	ready bool
+}
+
+func (f *commandFile) release() {
+	if f.holders--; f.holders == 0 {
+		f.Close()
+	}
 }
 
 func (f *commandFile) setReady(ready bool) {
@@ -40,12 +49,11 @@ func (f *commandFile) setReady(ready bool) {
 
 // openNode opens a Node, and returns the descriptor for the program.
 func (s *server) openNode(node *deviceNode, open func(func(bool)) (File, error)) (int, error) {
-	f := new(commandFile)
+	f := &commandFile{holders: 1}
 	pipe, reader, err := newEventPipe(s.watcher, 1, func(p *eventPipe) {
 		if s.files[p.id] != nil {
 			delete(s.files, p.id)
-			s.wakeSleepers(func(sl *sleeper) bool { return sl.file == f && sl.end(result(0, unix.EBADF)) })
-			f.Close()
+			f.release()
 		}
 	})
 	if err != nil {
@@ -82,6 +90,7 @@ func (s *server) write(c caller, fd int, addr, n uint64) (answer, bool) {
 		err = f.commands.Write(c, cmd)
 	}
 	if errors.Is(err, unix.EAGAIN) && c.blocks(fd) {
+		f.commands.holders++
 		s.sleepers = append(s.sleepers, &sleeper{caller: c, file: f.commands, cmd: cmd})
 		return answer{}, false
 	}
@@ -101,7 +110,13 @@ const signalCheck = 20 * time.Millisecond
 
 // wakeSleepers drops the sleepers whose calls have ended, in their order.
 func (s *server) wakeSleepers(ended func(*sleeper) bool) {
-	s.sleepers = slices.DeleteFunc(s.sleepers, ended)
+	s.sleepers = slices.DeleteFunc(s.sleepers, func(sl *sleeper) bool {
+		if !ended(sl) {
+			return false
+		}
+		sl.file.release()
+		return true
+	})
 }
 
 // tendSleepers tries again the commands whose files have become ready, and lets

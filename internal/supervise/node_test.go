@@ -247,3 +247,22 @@ func TestBlockedCommandWaitsForItsFileOrASignal(t *testing.T) {
 	expectMail(t, fd, opPut, 5, 0)
 	expectMail(t, fd, opGet, 0, 5)
 }
+
+// rping closes its channel under its event thread, which exits if its command fails.
+func TestBlockedCommandKeepsItsFileOpen(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	counter, fd := openMailbox(t, 0), openMailbox(t, 0)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGUSR1)
+	tid, outcome := sleepOn(fd)
+	closeFD(fd)
+	expectMail(t, counter, opCount, 0, 2)
+	if err := unix.Tgkill(os.Getpid(), tid, unix.SIGUSR1); err != nil {
+		t.Fatal(err)
+	}
+	if err := <-outcome; !errors.Is(err, unix.EBADF) {
+		t.Errorf("the restarted command gave %v, want EBADF", err)
+	}
+	expectMail(t, counter, opCount, 0, 1)
+}

@@ -43,7 +43,7 @@ type File interface {
 	// the descriptor blocks, the caller sleeps: the command is tried again after
 	// each setReady(true), until it gives something else or a signal arrives.
 	Write(c Caller, cmd []byte) error
-	// Close is called once no process has a descriptor of the file.
+	// Close is called once no process has a descriptor of the file, or sleeps on it.
 	Close()
 }
 
