@@ -52,8 +52,7 @@ func (q *QP) beginFlush() {
 		q.owesLastWQE = true
 		return
 	}
-	q.port.failed = append(q.port.failed, q)
-	q.port.Armed()
+	q.port.addFailed(q)
 }
 
 // flush completes one request of a failed QP, and reports whether there was one.

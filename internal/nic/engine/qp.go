@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"time"
 
 	"github.com/adverb-rdma/adverb/internal/nic/roce"
@@ -61,8 +60,8 @@ type QP struct {
 
 	inSenders, inResponders, inChanged bool
 
-	deadline  time.Duration
-	heapIndex int
+	deadline               time.Duration
+	heapIndex, failedIndex int
 }
 
 // NewQP returns a QP in RESET, with a number that has not been used lately.
@@ -119,8 +118,8 @@ func (q *QP) reset(was verbs.QPState) {
 	if q.replies.n == 0 {
 		q.answer()
 	}
-	if was == verbs.StateError {
-		q.port.failed = slices.DeleteFunc(q.port.failed, func(f *QP) bool { return f == q })
+	if was == verbs.StateError && q.cfg.SRQPD == 0 {
+		q.port.removeFailed(q)
 	}
 	q.port.inFlight -= q.charged
 	q.port.setDeadline(q, 0)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"container/heap"
+	"slices"
 	"time"
 )
 
@@ -115,7 +116,9 @@ func (p *Port) expire() bool {
 	if p.sweepAt != 0 && p.sweepAt <= now {
 		p.sweepAt = 0
 		p.sweep(len(p.failed))
-		p.planSweep(min(2*p.sweepEvery, slowestSweep))
+		if slices.ContainsFunc(p.failed, func(q *QP) bool { return q.queues.Awaited() }) {
+			p.planSweep(min(2*p.sweepEvery, slowestSweep))
+		}
 	}
 	return true
 }
@@ -162,13 +165,24 @@ func (p *Port) Armed() {
 }
 
 func (p *Port) planSweep(after time.Duration) {
-	for _, q := range p.failed {
-		if !p.cfg.Manual && q.queues.Awaited() {
-			p.sweepEvery, p.sweepAt = after, p.Now()+after
-			p.touch()
-			return
-		}
+	if !p.cfg.Manual {
+		p.sweepEvery, p.sweepAt = after, p.Now()+after
+		p.touch()
 	}
+}
+
+func (p *Port) addFailed(q *QP) {
+	q.failedIndex = len(p.failed)
+	p.failed = append(p.failed, q)
+	if p.sweepAt == 0 || p.sweepEvery > firstSweep {
+		p.planSweep(firstSweep)
+	}
+}
+
+func (p *Port) removeFailed(q *QP) {
+	last := len(p.failed) - 1
+	p.failed[q.failedIndex], p.failed[last].failedIndex = p.failed[last], q.failedIndex
+	p.failed[last], p.failed = nil, p.failed[:last]
 }
 
 // sweep looks for receives on up to n failed QPs, and reports whether it found any.
