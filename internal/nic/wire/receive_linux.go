@@ -53,6 +53,7 @@ func (l *link) Receive(port *engine.Port) bool {
 		l.expect = 1
 		return false
 	}
+	sent.Load()
 	l.expect, l.bulk = min(2*n, slots), l.recv.headers[0].n > slotSize/4
 	for i := range n {
 		data := l.in[i*slotSize:][:l.recv.headers[i].n]

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -90,7 +91,15 @@ func (l *link) Flush() (lost int) {
 	return lost
 }
 
+// sent orders every send before every later receive, for the race detector: it
+// cannot see that through the kernel when both NICs are in one process.
+var sent atomic.Uint32
+
 func (l *link) flush() {
+	if len(l.groups) == 0 {
+		return
+	}
+	sent.Add(1)
 	for i := range l.groups {
 		l.describe(i, &l.groups[i])
 	}
