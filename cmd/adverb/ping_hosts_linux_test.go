@@ -23,6 +23,11 @@ func embeddedEnd(t *testing.T, _ string, args ...string) *exec.Cmd {
 	return command(t, "adverb", append([]string{"ping", "--json"}, args...)...)
 }
 
+// cardEnd takes the path of a card: sysfs, a device node and system calls.
+func cardEnd(t *testing.T, addr string, args ...string) *exec.Cmd {
+	return testenv.Supervised(t, []string{"--addr", addr}, append([]string{testenv.Adverb(t), "ping", "--json"}, args...)...)
+}
+
 func kernelEnd(t *testing.T, _ string, args ...string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), os.Getenv(binaryVariable), append([]string{"ping", "--json"}, args...)...)
 }
@@ -38,7 +43,7 @@ func pingHost(t *testing.T, end pingEnd, from, host string, args ...string) ping
 }
 
 func TestPingBetweenProcesses(t *testing.T) {
-	ends := map[string]pingEnd{"soft0": embeddedEnd}
+	ends := map[string]pingEnd{"soft0": embeddedEnd, "mlx5_0": cardEnd}
 	for near, prober := range ends {
 		for far, responder := range ends {
 			t.Run(near+" to "+far, func(t *testing.T) {
@@ -145,7 +150,7 @@ func TestPingCapture(t *testing.T) {
 	}
 }
 
-// TestPingWithRXE has rxe probe, and be probed by, the embedded NIC,
+// TestPingWithRXE has rxe probe, and be probed by, the embedded NIC and a card,
 // over IPv4 and IPv6.
 func TestPingWithRXE(t *testing.T) {
 	const cardIPv4, badIPv4 = "192.0.2.11", "192.0.2.12"
@@ -175,7 +180,7 @@ func TestPingWithRXE(t *testing.T) {
 		listeners := []*daemon{
 			startDaemon(t, embeddedEnd(t, "", "--listen", testenv.HostIPv4)),
 			startDaemon(t, embeddedEnd(t, "", "--listen", testenv.HostIPv6)),
-			startDaemon(t, embeddedEnd(t, cardIPv4, "--listen", cardIPv4)),
+			startDaemon(t, cardEnd(t, cardIPv4, "--listen", cardIPv4)),
 		}
 		listAbsentResponder(t, testenv.HostIPv4+":9", "192.0.2.99")
 		meet(t, "host", "guest done")
@@ -185,6 +190,7 @@ func TestPingWithRXE(t *testing.T) {
 		for _, s := range []pingSummary{
 			pingHost(t, embeddedEnd, "", testenv.GuestIPv4),
 			pingHost(t, embeddedEnd, "", testenv.GuestIPv6, "-I", "br0"),
+			pingHost(t, cardEnd, cardIPv4, testenv.GuestIPv4),
 		} {
 			if s.Timestamps != probe.NICStamps || s.ResponderTimestamps != probe.HostStamps {
 				t.Errorf("got %+v", s)
@@ -194,7 +200,7 @@ func TestPingWithRXE(t *testing.T) {
 
 		// One path of four drops everything.
 		shell(t, "ip rule add from "+badIPv4+" ipproto udp sport 49155 blackhole")
-		s := resultOf[pingSummary](t, embeddedEnd(t, "", testenv.GuestIPv4, "-I", badIPv4, "-c", "12", "-i", "0.01", "-W", "5", "--flows", "4"), 1)
+		s := resultOf[pingSummary](t, embeddedEnd(t, "", testenv.GuestIPv4, "-I", badIPv4, "-c", "12", "-i", "0.01", "-W", "3", "--flows", "4"), 1)
 		if bad := slices.IndexFunc(s.Flows, func(f flowSummary) bool { return f.Lost == 3 }); bad < 0 || s.Flows[bad].Port != 49155 || s.Lost != 3 {
 			t.Errorf("got %+v", s.Flows)
 		}
