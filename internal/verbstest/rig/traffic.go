@@ -59,7 +59,7 @@ func (r *Rig) Next(cq *adverb.CQ) verbs.WC {
 func (r *Rig) Expect(cq *adverb.CQ, id uint64, statuses ...verbs.Status) verbs.WC {
 	wc := r.Next(cq)
 	if wc.ID != id || !slices.Contains(statuses, wc.Status) {
-		must.Fail("got %v %d with status %q, want request %d with %q", wc.Op, wc.ID, wc.Status, id, statuses)
+		must.Fail("got %v %d with status %q, want request %d with %v", wc.Op, wc.ID, wc.Status, id, statuses)
 	}
 	return wc
 }
