@@ -130,15 +130,19 @@ func describe(info adverb.DeviceInfo) deviceReport {
 		Name: info.Name, Driver: info.Driver, Software: info.Software, Usable: err == nil,
 		Transport: info.Transport.String(),
 		NodeGUID:  fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(g>>48), uint16(g>>32), uint16(g>>16), uint16(g)),
-		Firmware:  info.Firmware, Board: info.Board, ClockHz: info.ClockHz, Features: []string{}, Ports: ports,
-	}
-	if info.Features != 0 {
-		r.Features = strings.Split(info.Features.String(), "|")
+		Firmware:  info.Firmware, Board: info.Board, ClockHz: info.ClockHz, Features: featureNames(info.Features), Ports: ports,
 	}
 	if err != nil {
 		r.Error = err.Error()
 	}
 	return r
+}
+
+func featureNames(f verbs.Features) []string {
+	if f == 0 {
+		return []string{}
+	}
+	return strings.Split(f.String(), "|")
 }
 
 // describePorts returns the ports that it could read, even with an error.

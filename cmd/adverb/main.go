@@ -44,10 +44,13 @@ The exit status is 0 on success, 1 for a failure or loss, and 2 for wrong usage.
 	root.SetErr(a.stderr)
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results as JSON")
 	root.AddCommand(
+		a.agentCommand(),
 		a.clockCommand(),
 		a.devicesCommand(),
+		a.doctorCommand(),
 		a.pingCommand(),
 		a.runCommand(),
+		a.selftestCommand(),
 		a.versionCommand(),
 	)
 	a.addVersionFlag(root)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/softnic"
 )
 
@@ -46,6 +50,11 @@ func plugCard(args []string) error {
 	f.BoolFunc("no-clock", "", func(string) error { cfg.Clock.Mode = softnic.NoClockPage; return nil })
 	f.TextVar(&cfg.Addr, "addr", netip.Addr{}, "")
 	f.Func("wire", "", func(s string) error { cfg.Wire = true; return f.Set("addr", s) })
+	loseWhen := f.String("lose-when", "", "lose half the packets once this file is there")
+	foreign := f.Bool("foreign", false, "add a card that has no provider")
+	f.StringVar(&cfg.Name, "name", cfg.Name, "")
+	readdress := f.Bool("readdress", false, "once it has carried a packet")
+	noGID := f.Bool("no-gid", false, "")
 	busy := f.Bool("busy", false, "another program has a QP on it")
 	down, hold := f.Bool("down", false, ""), f.Bool("hold-clock", false, "")
 	slew := f.Int64("slew", 0, "")
@@ -58,6 +67,24 @@ func plugCard(args []string) error {
 		return err
 	}
 	nic.SetFaults(faults)
+	if *noGID {
+		if err := nic.SetAddrs(); err != nil {
+			return err
+		}
+	}
+	if *foreign {
+		if _, err := uverbs.Register("bnxt_re0", foreignCard{}); err != nil {
+			return err
+		}
+	}
+	if *loseWhen != "" {
+		go func() {
+			for _, err := os.Stat(*loseWhen); err != nil; _, err = os.Stat(*loseWhen) {
+				time.Sleep(20 * time.Millisecond)
+			}
+			nic.SetFaults(softnic.Faults{Loss: 0.5})
+		}()
+	}
 	if *busy {
 		dev, err := adverb.Open(cfg.Name)
 		if err != nil {
@@ -76,12 +103,16 @@ func plugCard(args []string) error {
 	if *hold {
 		nic.HoldClock()
 	}
-	if *unplug {
+	if *unplug || *readdress {
 		go func() {
 			for nic.Counters() == (softnic.Counters{}) {
 				time.Sleep(time.Millisecond)
 			}
-			_ = nic.Close()
+			if *unplug {
+				_ = nic.Close()
+			} else {
+				_ = nic.SetAddrs(nic.Addr().Next())
+			}
 		}()
 	}
 	go func() {
@@ -90,6 +121,22 @@ func plugCard(args []string) error {
 		}
 	}()
 	return nil
+}
+
+// foreignCard answers only the question of which driver it has.
+type foreignCard struct{ uverbs.File }
+
+func (foreignCard) Attr(string) (string, error)            { return "", os.ErrNotExist }
+func (foreignCard) ABIVersion() int                        { return 1 }
+func (c foreignCard) Open(*dma.Space) (uverbs.File, error) { return c, nil }
+func (foreignCard) Close() error                           { return nil }
+
+func (foreignCard) Ioctl(cmd []byte) error {
+	const driverOffset, bnxtRE = 16, 6 // in ib_uverbs_ioctl_hdr, and of rdma_driver_id
+	if binary.NativeEndian.Uint32(cmd[driverOffset:]) != bnxtRE {
+		return syscall.EINVAL
+	}
+	return syscall.ENOSPC
 }
 
 func TestScripts(t *testing.T) {
@@ -123,7 +170,7 @@ type fullDisk struct{}
 func (fullDisk) Write([]byte) (int, error) { return 0, errors.New("no space left") }
 
 func TestUnwritableOutputFails(t *testing.T) {
-	for _, line := range []string{"version", "devices -d soft", "clock -d soft", "ping -d soft", "ping -d soft --json"} {
+	for _, line := range []string{"version", "devices -d soft", "clock -d soft", "ping -d soft", "ping -d soft --json", "doctor -d soft", "selftest -d soft"} {
 		var stderr strings.Builder
 		if status := run(strings.Fields(line), nil, fullDisk{}, &stderr); status != exitFailure || !strings.Contains(stderr.String(), "no space left") {
 			t.Errorf("%s: status %d, %q", line, status, &stderr)

@@ -23,7 +23,7 @@ type daemon struct {
 }
 
 // startDaemon waits for cmd's first line, and stops it when the test ends.
-func startDaemon(t *testing.T, cmd *exec.Cmd) *daemon {
+func startDaemon(t testing.TB, cmd *exec.Cmd) *daemon {
 	t.Helper()
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {

@@ -35,14 +35,23 @@ func (a *app) addVersionFlag(root *cobra.Command) {
 	}
 }
 
-func (a *app) version() error {
+func thisVersion() versionReport {
 	v := versionReport{"(devel)", runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		v.Version = info.Main.Version
 	}
+	return v
+}
+
+func (v versionReport) String() string {
+	return fmt.Sprintf("%s (%s, %s)", v.Version, v.Go, v.Platform)
+}
+
+func (a *app) version() error {
+	v := thisVersion()
 	if a.json {
 		return a.printJSON(v)
 	}
-	_, err := fmt.Fprintf(a.stdout, "adverb %s (%s, %s)\n", v.Version, v.Go, v.Platform)
+	_, err := fmt.Fprintf(a.stdout, "adverb %v\n", v)
 	return err
 }

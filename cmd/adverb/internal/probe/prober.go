@@ -93,6 +93,13 @@ func (p *Prober) MaxSize(target verbs.Endpoint) int {
 	return int(min(p.mtu, cmp.Or(target.MTU, maxMTU)))
 }
 
+// Err returns why the prober can send no more, or nil.
+func (p *Prober) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
+}
+
 // Close fails the probes in flight with os.ErrClosed and frees the queues.
 func (p *Prober) Close() error {
 	p.stop()

@@ -1,0 +1,113 @@
+// Package agent answers probes, and sends its own when Prometheus asks for them.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Config sets up an Agent.
+type Config struct {
+	// Open opens the device. It is called every second until it succeeds, and again
+	// once the device has gone. The agent closes what it returns.
+	Open func() (*adverb.Device, error)
+	// Source chooses the address on an open device, whenever its GIDs have changed.
+	Source    func(*adverb.Device) verbs.Source
+	Directory *probe.Directory
+	// Allow holds the addresses that may be probed.
+	Allow []netip.Prefix
+	// MaxProbes is how many requests for /probe may be served at once.
+	MaxProbes int
+	// Timeout is how long a lookup or a probe waits, unless the scrape has less time.
+	Timeout time.Duration
+	Log     *slog.Logger
+}
+
+// Agent is an http.Handler for /probe, /metrics and /healthz.
+type Agent struct {
+	cfg Config
+	http.Handler
+	metrics
+	slots slots
+
+	device atomic.Pointer[adverb.Device] // nil while there is none
+	prober atomic.Pointer[probe.Prober]  // nil while its port is of no use
+	fault  atomic.Pointer[string]        // why that is
+}
+
+// New returns an agent that has no device until Run is called.
+func New(cfg Config) *Agent {
+	a := &Agent{cfg: cfg, slots: slots{limit: cfg.MaxProbes, byTarget: map[probe.Address]int{}}}
+	a.fault.Store(new("the agent is starting"))
+	registry := prometheus.NewRegistry()
+	a.register(registry)
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /probe", a.serveProbe)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "adverb agent: try /metrics, /probe?target=HOST or /healthz")
+	})
+	a.Handler = mux
+	return a
+}
+
+// patience is how long a client may take to send a request or to read its answer.
+const patience = 10 * time.Second
+
+// Run serves lookups, probes, and HTTP on l. It calls started once it has tried the
+// device for the first time. When ctx ends it finishes the requests in hand, and
+// returns nil.
+func (a *Agent) Run(ctx context.Context, l net.Listener, started func()) error {
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	tried, deviceDone := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(deviceDone)
+		(&keeper{Agent: a, tried: tried}).run(background)
+	}()
+	<-tried
+	started()
+
+	longest := longestProbe(a.cfg.Timeout) + patience
+	server := &http.Server{
+		Handler: a, ReadTimeout: patience, WriteTimeout: longest, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 8 << 10,
+		ErrorLog: slog.NewLogLogger(a.cfg.Log.Handler(), slog.LevelWarn),
+	}
+	// The connections beyond MaxProbes are for /metrics, and for refusals.
+	const spareConns = 1024
+	failed := make(chan error, 2)
+	go func() { failed <- server.Serve(netutil.LimitListener(l, a.cfg.MaxProbes+spareConns)) }()
+	go func() { failed <- a.cfg.Directory.Serve(background) }()
+	var err error
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+
+	grace, cancel := context.WithTimeout(background, longestProbe(a.cfg.Timeout))
+	defer cancel()
+	if errors.Is(server.Shutdown(grace), context.DeadlineExceeded) {
+		err = cmp.Or(err, server.Close())
+	}
+	stop()
+	<-deviceDone
+	return err
+}

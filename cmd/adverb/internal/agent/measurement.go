@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
+)
+
+// measurement is what came of one request for /probe. It is a probe.Observer.
+type measurement struct {
+	stamps          probe.Stamps
+	responderStamps probe.Stamps // empty unless the lookup succeeded
+	elapsed         time.Duration
+
+	sent, received           int
+	network, responder, host []time.Duration
+	cause                    error // of the first probe that was not sent, or was discarded
+}
+
+func (m *measurement) Sent(seq int) { m.sent = seq }
+
+func (m *measurement) Result(_ int, r probe.Result) error {
+	m.cause = cmp.Or(m.cause, r.Err)
+	if r.Outcome == probe.Answered || r.Outcome == probe.Discarded {
+		m.received++
+	}
+	if r.Outcome == probe.Answered {
+		m.network, m.responder, m.host = append(m.network, r.Network), append(m.responder, r.Responder), append(m.host, r.Host)
+	}
+	return nil
+}
+
+var (
+	// These two have blackbox_exporter's names, so that its dashboards work.
+	probeSuccess  = newMetric("probe_success", "Whether any probe was answered.")
+	probeDuration = newMetric("probe_duration_seconds", "How long the request took.")
+
+	probeLookup    = newMetric("adverb_probe_lookup_success", "Whether the target named its responder, over UDP.")
+	probeSent      = newMetric("adverb_probe_sent", "Probes sent.")
+	probeReceived  = newMetric("adverb_probe_received", "Probes answered in time.")
+	probeDiscarded = newMetric("adverb_probe_discarded", "Answers that gave no times, as when a clock stepped.")
+	probeLoss      = newMetric("adverb_probe_loss_ratio", "The share of the probes that were not answered in time.")
+	probeStamps    = newMetric("adverb_probe_nic_timestamps", "Whether that end's stamps are its NIC's, not its host's.", "end")
+	probeNetwork   = newMetric("adverb_probe_network_seconds", "The round trip through the network.", "stat")
+	probeResponder = newMetric("adverb_probe_responder_seconds", "The time in the responder.", "stat")
+	probeHost      = newMetric("adverb_probe_host_seconds", "The time in the prober's host.", "stat")
+)
+
+func (m *measurement) collect(s sink) {
+	s.put(probeSuccess, oneIf(m.received > 0))
+	s.put(probeDuration, m.elapsed.Seconds())
+	s.put(probeLookup, oneIf(m.responderStamps != ""))
+	s.put(probeSent, float64(m.sent))
+	s.put(probeReceived, float64(m.received))
+	s.put(probeDiscarded, float64(m.received-len(m.network)))
+	if m.sent == 0 {
+		return
+	}
+	s.put(probeLoss, float64(m.sent-m.received)/float64(m.sent))
+	s.put(probeStamps, oneIf(m.stamps == probe.NICStamps), "prober")
+	s.put(probeStamps, oneIf(m.responderStamps == probe.NICStamps), "responder")
+	s.putTimes(probeNetwork, m.network)
+	s.putTimes(probeResponder, m.responder)
+	s.putTimes(probeHost, m.host)
+}
+
+func (s sink) putTimes(m metric, times []time.Duration) {
+	if n := len(times); n > 0 {
+		slices.Sort(times)
+		s.put(m, times[0].Seconds(), "min")
+		s.put(m, ((times[(n-1)/2] + times[n/2]) / 2).Seconds(), "median")
+		s.put(m, times[n-1].Seconds(), "max")
+	}
+}
+
+// write gives the metrics, after a comment with what went wrong, if anything did.
+func (m *measurement) write(w http.ResponseWriter, cause error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(m.collect))
+	families, err := registry.Gather()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if cause != nil {
+		fmt.Fprintf(w, "# error: %q\n", cause.Error())
+	}
+	for _, f := range families {
+		if _, err := expfmt.MetricFamilyToText(w, f); err != nil {
+			return // the client has gone
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
+)
+
+// refusal is a request that says nothing of its target, so it fails the scrape.
+type refusal struct {
+	status int
+	error
+}
+
+func (a *Agent) serveProbe(w http.ResponseWriter, r *http.Request) {
+	start := time.Now()
+	m, err := a.measure(r)
+	if no, ok := errors.AsType[refusal](err); ok {
+		a.requests.WithLabelValues(strconv.Itoa(no.status)).Inc()
+		http.Error(w, no.Error(), no.status)
+		return
+	}
+	a.requests.WithLabelValues("200").Inc()
+	m.elapsed = time.Since(start)
+	m.write(w, err)
+}
+
+// measure returns a refusal, or else what it could learn and why that is not more.
+func (a *Agent) measure(r *http.Request) (*measurement, error) {
+	q, err := parseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, refusal{http.StatusBadRequest, err}
+	}
+	release, err := a.slots.take(q.target)
+	if err != nil {
+		return nil, refusal{http.StatusTooManyRequests, err}
+	}
+	defer release()
+	prober := a.prober.Load()
+	if prober == nil {
+		return nil, a.unavailable()
+	}
+	timeout, limit := fitTimeouts(a.cfg.Timeout, r.Header.Get("X-Prometheus-Scrape-Timeout-Seconds"))
+	ctx, cancel := context.WithTimeout(r.Context(), limit)
+	defer cancel()
+
+	m := &measurement{stamps: prober.Stamps()}
+	listing, err := a.lookup(ctx, q.target, timeout)
+	if err != nil {
+		return m, err
+	}
+	// Probes go where the listing says. InfiniBand has no IP address to check there.
+	target := listing.Endpoint
+	if prober.Endpoint().LID == 0 && !a.allows(target.GID.Addr()) {
+		return nil, refusal{http.StatusForbidden, fmt.Errorf("the target's responder is at %v, which is not within --allow", target.GID.Addr())}
+	}
+	m.responderStamps = listing.Stamps
+	err = prober.Run(ctx, probe.Series{
+		Request: probe.Request{Target: target, Size: q.size, Timeout: timeout, FlowLabel: uint32(q.flowLabel), TrafficClass: uint8(q.tclass)},
+		Count:   q.count, Interval: interval, Window: q.count,
+	}, m)
+	if prober.Err() != nil {
+		return nil, a.unavailable()
+	}
+	if err == nil {
+		err = m.cause
+	}
+	return m, err
+}
+
+// unavailable keeps a fault of the agent's own device from being blamed on a target.
+func (a *Agent) unavailable() error {
+	why := "its device has just failed"
+	if fault := a.fault.Load(); fault != nil {
+		why = *fault
+	}
+	return refusal{http.StatusServiceUnavailable, errors.New("the agent cannot probe: " + why)}
+}
+
+// lookup asks at the first of the target's addresses that is allowed.
+func (a *Agent) lookup(ctx context.Context, target probe.Address, timeout time.Duration) (probe.Listing, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	addrs, err := target.Resolve(ctx)
+	if err != nil {
+		return probe.Listing{}, err
+	}
+	for _, addr := range addrs {
+		if a.allows(addr.Addr()) {
+			return probe.Lookup(ctx, addr)
+		}
+	}
+	return probe.Listing{}, refusal{http.StatusForbidden, fmt.Errorf("%q is not within --allow", target.Host)}
+}
+
+func (a *Agent) allows(addr netip.Addr) bool {
+	return slices.ContainsFunc(a.cfg.Allow, func(p netip.Prefix) bool { return p.Contains(addr.WithZone("")) })
+}

@@ -1,0 +1,83 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/probe"
+)
+
+const (
+	maxCount = 100
+	// interval keeps one probe's time in the responder out of the next one's.
+	interval = time.Millisecond
+)
+
+// longestProbe is the most time that a request for /probe takes: a lookup, the
+// series, and its last timeout.
+func longestProbe(timeout time.Duration) time.Duration { return 2*timeout + time.Second }
+
+// query is a request for /probe.
+type query struct {
+	target                         probe.Address
+	count, size, flowLabel, tclass int
+}
+
+// parseQuery refuses a parameter that it does not know, which would otherwise
+// seem to have had its effect.
+func parseQuery(raw string) (query, error) {
+	values, err := url.ParseQuery(raw)
+	if err != nil {
+		return query{}, fmt.Errorf("the query is malformed: %.80q", err.Error())
+	}
+	if !values.Has("target") {
+		return query{}, errors.New("name a target, as in /probe?target=HOST")
+	}
+	q := query{count: 5, size: probe.MinSize}
+	for key, all := range values {
+		if len(all) != 1 {
+			return query{}, fmt.Errorf("%.80q is given %d times", key, len(all))
+		}
+		number := func(low, high int) (int, error) {
+			n, err := strconv.Atoi(all[0])
+			if err != nil || n < low || n > high {
+				return 0, fmt.Errorf("%s is %.80q, but must be a whole number from %d to %d", key, all[0], low, high)
+			}
+			return n, nil
+		}
+		switch key {
+		case "target":
+			q.target, err = probe.ParseAddress(all[0])
+		case "count":
+			q.count, err = number(1, maxCount)
+		case "size":
+			q.size, err = number(probe.MinSize, 4096)
+		case "flow_label":
+			q.flowLabel, err = number(0, 1<<20-1)
+		case "tclass":
+			q.tclass, err = number(0, math.MaxUint8)
+		default:
+			err = fmt.Errorf("%.80q is not target, count, size, flow_label or tclass", key)
+		}
+		if err != nil {
+			return query{}, err
+		}
+	}
+	return q, nil
+}
+
+// fitTimeouts returns how long the lookup and each probe may wait, and how long all
+// may take, so that Prometheus hears of a dead target before it gives up. header
+// is the scrape's timeout in seconds, if it has one.
+func fitTimeouts(timeout time.Duration, header string) (each, all time.Duration) {
+	all = longestProbe(timeout)
+	if s, err := strconv.ParseFloat(header, 64); err == nil && s >= 0.001 && s < all.Seconds() {
+		scrape := time.Duration(s * float64(time.Second))
+		return min(timeout, scrape/3), scrape * 3 / 4
+	}
+	return timeout, all
+}

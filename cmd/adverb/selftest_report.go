@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/latency"
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/scrub"
+	"github.com/adverb-rdma/adverb/internal/verbstest"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// selftestSetup is the report's first line. It has no device name, since udev can
+// make that from the GUID.
+type selftestSetup struct {
+	Type      string        `json:"type"`
+	Adverb    versionReport `json:"adverb"`
+	Kernel    string        `json:"kernel,omitempty"`
+	PageSize  int           `json:"page_size"`
+	Embedded  bool          `json:"embedded"`
+	Driver    string        `json:"driver"`
+	VendorID  uint32        `json:"vendor_id"`
+	PartID    uint32        `json:"part_id"`
+	Board     string        `json:"board,omitempty"`
+	Firmware  string        `json:"firmware"`
+	Features  []string      `json:"features"`
+	ClockHz   uint64        `json:"clock_hz"`
+	Link      string        `json:"link"`
+	Transport string        `json:"transport"`
+	Rate      uint64        `json:"rate_bps"`
+	MTU       verbs.MTU     `json:"mtu"`
+}
+
+type selftestCase struct {
+	Type    string            `json:"type"`
+	Name    string            `json:"name"`
+	Outcome verbstest.Outcome `json:"outcome"`
+	Reason  string            `json:"reason,omitempty"`
+	Elapsed time.Duration     `json:"elapsed_ns"`
+}
+
+type selftestSummary struct {
+	Type    string        `json:"type"`
+	Passed  int           `json:"passed"`
+	Skipped int           `json:"skipped"`
+	Failed  int           `json:"failed"`
+	NotRun  int           `json:"not_run"`
+	Elapsed time.Duration `json:"elapsed_ns"`
+}
+
+type selftestReport struct {
+	*app
+	names map[string]string // to scrub
+	sum   selftestSummary
+}
+
+// newSelftestReport prints the heading.
+func (a *app) newSelftestReport(dev device, gid verbs.GIDEntry, port verbs.PortInfo, cases int) *selftestReport {
+	info := dev.Info()
+	r := &selftestReport{a, privateNames(info.Name), selftestSummary{Type: "summary", NotRun: cases}}
+	r.names[gid.Interface] = cmp.Or(r.names[gid.Interface], "INTERFACE")
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease") // only Linux has it
+	s := selftestSetup{
+		Type: "setup", Adverb: thisVersion(), Kernel: strings.TrimSpace(string(kernel)), PageSize: os.Getpagesize(),
+		Embedded: dev.embedded(), Driver: info.Driver, VendorID: info.VendorID, PartID: info.PartID, Board: info.Board, Firmware: info.Firmware,
+		Features: featureNames(info.Features), ClockHz: info.ClockHz,
+		Link: port.Link.String(), Transport: transportOf(info.Transport, gid), Rate: port.Rate, MTU: port.MTU,
+	}
+	if a.json {
+		_ = a.printJSON(s) // stdout keeps the error
+	} else {
+		r.printSetup(s)
+	}
+	return r
+}
+
+func transportOf(t verbs.Transport, gid verbs.GIDEntry) string {
+	switch {
+	case t == verbs.TransportIWARP:
+		return t.String()
+	case gid.Type != verbs.GIDTypeRoCEv2:
+		return gid.Type.String()
+	case gid.GID.Addr().Is4():
+		return "RoCEv2 over IPv4"
+	}
+	return "RoCEv2 over IPv6"
+}
+
+// privateNames lists the names that an error might quote, with a word for each.
+func privateNames(device string) map[string]string {
+	names := map[string]string{}
+	links, _ := net.Interfaces() // the one in use is added anyway
+	for _, l := range links {
+		names[l.Name] = "INTERFACE"
+	}
+	if host, err := os.Hostname(); err == nil {
+		short, _, _ := strings.Cut(host, ".")
+		names[host], names[short] = "HOST", "HOST"
+	}
+	others, _ := adverb.Devices() // likewise
+	for _, d := range others {
+		names[d.Name] = "DEVICE"
+	}
+	names[device] = "DEVICE"
+	return names
+}
+
+func (r *selftestReport) printSetup(s selftestSetup) {
+	row := func(label, value string) {
+		if value != "" {
+			fmt.Fprintf(r.stdout, "%-9s %s\n", label, value)
+		}
+	}
+	card := fmt.Sprintf("%s, vendor %#04x, part %d", s.Driver, s.VendorID, s.PartID)
+	if s.Embedded {
+		card += " (embedded software NIC)"
+	}
+	row("adverb", s.Adverb.String())
+	row("kernel", strings.TrimPrefix(fmt.Sprintf("%s, pages of %d bytes", s.Kernel, s.PageSize), ", "))
+	row("card", card)
+	row("board", s.Board)
+	row("firmware", s.Firmware)
+	row("features", strings.Join(s.Features, " "))
+	if s.ClockHz != 0 {
+		row("clock", fmt.Sprintf("%g MHz", float64(s.ClockHz)/1e6))
+	}
+	row("port", fmt.Sprintf("%s, %s, %g Gb/s, MTU %d", s.Link, s.Transport, float64(s.Rate)/1e9, s.MTU))
+	fmt.Fprintln(r.stdout)
+}
+
+func (r *selftestReport) add(result verbstest.Result) error {
+	c := selftestCase{"case", result.Name, result.Outcome, result.Reason, result.Elapsed}
+	r.sum.NotRun--
+	r.sum.Elapsed += c.Elapsed
+	word := string(c.Outcome)
+	switch c.Outcome {
+	case verbstest.Pass:
+		r.sum.Passed++
+	case verbstest.Skip:
+		r.sum.Skipped++
+	case verbstest.Fail:
+		r.sum.Failed++
+		word, c.Reason = "FAIL", scrub.Text(c.Reason, r.names)
+	}
+	if r.json {
+		return r.printJSON(c)
+	}
+	text := fmt.Sprintf("%s %9s  %s", word, latency.Format(c.Elapsed), c.Name)
+	if c.Reason != "" {
+		text += ": " + strings.ReplaceAll(strings.TrimSpace(c.Reason), "\n", "\n    ")
+	}
+	_, err := fmt.Fprintln(r.stdout, text)
+	return err
+}
+
+// finish prints the summary, and returns the command's error.
+func (r *selftestReport) finish() error {
+	s := r.sum
+	if r.json {
+		_ = r.printJSON(s) // stdout keeps the error
+	} else {
+		fmt.Fprintf(r.stdout, "\n%d passed, %d skipped, %d failed, %d not run, in %s\n", s.Passed, s.Skipped, s.Failed, s.NotRun, latency.Format(s.Elapsed))
+	}
+	if s.Failed+s.NotRun > 0 {
+		return exitError(exitFailure)
+	}
+	return nil
+}

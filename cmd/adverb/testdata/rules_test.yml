@@ -1,0 +1,39 @@
+# For promtool. Each alert fires for the broken one of two, and TAI is no fault.
+rule_files: [../../../deploy/rules.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="adverb",instance="a"}', values: 1x20}
+      - {series: 'up{job="adverb",instance="b"}', values: 0x20}
+      - {series: 'adverb_agent_ready{instance="a"}', values: 1x20}
+      - {series: 'adverb_agent_ready{instance="c"}', values: 0x20}
+      - {series: 'up{job="adverb-probe",instance="a",target="x"}', values: 0x20}
+      - {series: 'up{job="adverb-probe",instance="c",target="x"}', values: 0x20}
+      - {series: 'probe_success{job="adverb-probe",instance="a",target="y"}', values: 0x20}
+      - {series: 'probe_success{job="adverb-probe",instance="a",target="z"}', values: 0x20}
+      - {series: 'probe_success{job="adverb-probe",instance="b",target="z"}', values: 1x20}
+      - {series: 'adverb_probe_sent{instance="a",target="y"}', values: 10x20}
+      - {series: 'adverb_probe_received{instance="a",target="y"}', values: 10x20}
+      - {series: 'adverb_probe_sent{instance="a",target="z"}', values: 10x20}
+      - {series: 'adverb_probe_received{instance="a",target="z"}', values: 5x20}
+      - {series: 'adverb_probe_network_seconds{instance="a",target="y",stat="median"}', values: 0.002x20}
+      - {series: 'adverb_probe_nic_timestamps{instance="a",target="y",end="prober"}', values: 1x20}
+      - {series: 'adverb_probe_network_seconds{instance="a",target="z",stat="median"}', values: 0.002x20}
+      - {series: 'adverb_probe_nic_timestamps{instance="a",target="z",end="prober"}', values: 1x20}
+      - {series: 'adverb_probe_nic_timestamps{instance="a",target="z",end="responder"}', values: 0x20}
+      - {series: 'adverb_async_events_total{instance="a",type="port_error"}', values: 0+1x20}
+      - {series: 'adverb_async_events_total{instance="b",type="port_error"}', values: 5x20}
+      - {series: 'adverb_clock_offset_seconds{instance="a",device="mlx5_0"}', values: -14x20}
+      - {series: 'adverb_clock_offset_seconds{instance="b",device="mlx5_0"}', values: 37x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance, target) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="AdverbAgentDown",instance="b"}'}
+          - {value: 1, labels: '{alertname="AdverbDeviceUnusable",instance="c"}'}
+          - {value: 1, labels: '{alertname="AdverbProbeRefused",instance="a",target="x"}'}
+          - {value: 1, labels: '{alertname="AdverbTargetUnreachable",target="y"}'}
+          - {value: 1, labels: '{alertname="AdverbPathLoss",instance="a",target="z"}'}
+          - {value: 1, labels: '{alertname="AdverbPathSlow",instance="a",target="y"}'}
+          - {value: 1, labels: '{alertname="AdverbPortFlapping",instance="a"}'}
+          - {value: 1, labels: '{alertname="AdverbClockAdrift",instance="a"}'}
