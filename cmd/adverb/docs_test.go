@@ -41,7 +41,16 @@ func runExample(t *testing.T, dir, line string) string {
 // TestManual runs each "$ " line of the manual, in order and in one directory.
 // Every line of output that the manual shows must appear, but for its figures.
 func TestManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/commands.md")
+	t.Run("commands", func(t *testing.T) { testPage(t, "commands.md") })
+	t.Run("agent", func(t *testing.T) {
+		testenv.Program(t, "curl", "curl")
+		t.Setenv("no_proxy", "*")
+		testPage(t, "agent.md")
+	})
+}
+
+func testPage(t *testing.T, name string) {
+	manual, err := os.ReadFile("../../docs/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -34,7 +34,7 @@ func (e exam) unusable(info adverb.DeviceInfo, err error) {
 	node, number := nodeOf(info.Name)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
-		e.add(Fail, "driver", err.Error(), "use libibverbs for this device: the README lists the drivers and kernels that adverb supports")
+		e.add(Fail, "driver", err.Error(), "use libibverbs for this device: adverb's README lists the drivers and kernels that it supports")
 	case node == "" && errors.Is(err, fs.ErrNotExist) && !exists(sysfs("class/infiniband_verbs")):
 		e.add(Fail, "module", "ib_uverbs is not loaded, so no program can use the device", modprobe("ib_uverbs"))
 	case node != "" && errors.Is(err, fs.ErrPermission):
