@@ -13,9 +13,16 @@ import (
 )
 
 // Port returns the present state of port n, counting from 1 (ibv_query_port).
+//
+// Linux cannot take an rxe or siw device from a program. It raises no event, and
+// the removal waits until the device is closed. Port then gives
+// verbs.ErrDeviceGone, so a daemon should call it now and then.
 func (d *Device) Port(n int) (verbs.PortInfo, error) {
 	var port uverbs.Port
 	err := d.do("query port", func() (err error) {
+		if d.ctx.Node.Leaving() {
+			return verbs.ErrDeviceGone
+		}
 		if err = d.checkPort(n); err == nil {
 			port, err = d.ctx.QueryPort(n)
 		}

@@ -50,7 +50,7 @@ func httpGet(url string) string {
 // eventually calls check until it has no complaint.
 func eventually(t *testing.T, check func() (complaint string)) {
 	t.Helper()
-	deadline := time.Now().Add(2 * time.Minute)
+	deadline := time.Now().Add(time.Minute)
 	for complaint := check(); complaint != ""; complaint = check() {
 		if time.Now().After(deadline) {
 			t.Fatal(complaint)

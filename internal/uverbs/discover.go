@@ -25,6 +25,7 @@ type Node struct {
 	Err error
 
 	dir    string // in sysfs
+	entry  string // of the file, in sysfs
 	file   string // in /dev
 	number string // of the file, as "major:minor"
 }
@@ -117,9 +118,23 @@ func (n *Node) locate(class, file, devDir string) (err error) {
 	if n.ABIVersion, err = readNumber(class, file+"/abi_version"); err != nil {
 		return err
 	}
-	n.file = filepath.Join(devDir, file)
+	n.entry, n.file = filepath.Join(class, file), filepath.Join(devDir, file)
 	n.number, err = readAttr(class, file+"/dev")
 	return err
+}
+
+// Leaving reports whether the kernel has begun to remove the device: the first thing
+// that ib_uverbs_remove_one does is to delete its entry. A process that has lost
+// sight of sysfs itself learns nothing.
+func (n *Node) Leaving() bool {
+	if n.entry == "" {
+		return false
+	}
+	if _, err := os.Lstat(n.entry); !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	_, err := os.Stat(filepath.Dir(n.entry))
+	return err == nil
 }
 
 // Attr returns a file below the device's directory in sysfs, without the space

@@ -49,16 +49,19 @@ func (k *keeper) pause(ctx context.Context, err error) {
 
 // useDevice returns once dev has gone or ctx has ended, and closes dev.
 func (k *keeper) useDevice(ctx context.Context, dev *adverb.Device) error {
+	var events sync.WaitGroup
+	defer events.Wait()
 	defer dev.Close()
 	k.device.Store(dev)
 	defer k.device.Store(nil)
 
 	present, gone := context.WithCancelCause(ctx)
-	var events sync.WaitGroup
-	defer events.Wait()
 	events.Go(func() { gone(k.countEvents(ctx, dev)) })
 	for present.Err() == nil {
 		k.pause(present, k.usePort(present, dev))
+		if _, err := dev.Port(1); errors.Is(err, verbs.ErrDeviceGone) { // with no event, on rxe
+			gone(err)
+		}
 	}
 	return context.Cause(present)
 }
