@@ -110,6 +110,8 @@ func assertions(t *testing.T, file *ast.File, info *types.Info) string {
 					t.Fatal(err)
 				}
 				private += string(text)
+			} else if path, ok := strings.CutPrefix(line.Text, "//abi:source "); ok {
+				private += driverSource(t, path)
 			}
 		}
 	}
@@ -126,7 +128,7 @@ func assertions(t *testing.T, file *ast.File, info *types.Info) string {
 					assert(&c, definition(name.Name, private), value+"LL")
 				}
 			case *ast.TypeSpec:
-				assertStruct(t, &c, gen.Doc.Text(), info.Defs[spec.Name])
+				assertStruct(t, &c, gen.Doc.Text(), info.Defs[spec.Name], private)
 			}
 		}
 	}
@@ -143,12 +145,15 @@ func definition(name, private string) string {
 	return m[1]
 }
 
-func assertStruct(t *testing.T, c *strings.Builder, doc string, obj types.Object) {
+func assertStruct(t *testing.T, c *strings.Builder, doc string, obj types.Object, private string) {
 	t.Helper()
 	name := regexp.MustCompile(`is (struct \w+)`).FindStringSubmatch(doc)
 	st, ok := obj.Type().Underlying().(*types.Struct)
 	if name == nil || !ok {
 		t.Fatalf("%s does not name its C struct", obj.Name())
+	}
+	if body := regexp.MustCompile(`(?ms)^` + name[1] + ` \{.*?^\};`).FindString(private); body != "" {
+		fmt.Fprintf(c, "#include <linux/types.h>\ntypedef __u8 u8;\ntypedef __u32 u32;\n%s\n", body)
 	}
 	sizes := types.SizesFor("gc", runtime.GOARCH)
 	assert(c, "sizeof("+name[1]+")", sizes.Sizeof(st))

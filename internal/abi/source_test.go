@@ -1,0 +1,67 @@
+package abi
+
+import (
+	"archive/tar"
+	"io"
+	"os/exec"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
+)
+
+// sources holds the files of each directory that driverSource has unpacked.
+var sources = map[string]map[string]string{}
+
+// driverSource returns a file of the kernel's source, for "//abi:source": a layout
+// that no installed header has.
+func driverSource(t *testing.T, name string) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("unpacks much of the kernel's source")
+	}
+	dir := path.Dir(name)
+	if sources[dir] == nil {
+		sources[dir] = unpack(t, dir)
+	}
+	text, ok := sources[dir][name]
+	if !ok {
+		t.Fatalf("the kernel's source has no %s", name)
+	}
+	return text
+}
+
+// unpack reads the archive only as far as the end of dir.
+func unpack(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	archive := testenv.File(t, "/usr/src/linux-source-6.12.tar.xz", "linux-source-6.12")
+	xz := exec.Command(testenv.Program(t, "xz", "xz-utils"), "--decompress", "--stdout", "--threads=0", archive)
+	out, err := xz.StdoutPipe()
+	if err == nil {
+		err = xz.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = xz.Process.Kill(), xz.Wait() }()
+	files := map[string]string{}
+	for r := tar.NewReader(out); ; {
+		h, err := r.Next()
+		if err != nil {
+			t.Fatalf("look for %s in %s: %v", dir, archive, err)
+		}
+		_, name, _ := strings.Cut(h.Name, "/")
+		if !strings.HasPrefix(name, dir+"/") {
+			if len(files) > 0 {
+				return files
+			}
+			continue
+		}
+		text, err := io.ReadAll(r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files[name] = string(text)
+	}
+}
