@@ -57,6 +57,15 @@ func (r *Register) Ring(value uint64) {
 	}
 }
 
+// RingUncached is Ring for a page without write combining, which has no buffer to
+// flush.
+func (r *Register) RingUncached(value uint64) {
+	ringUncached(r.p, value)
+	if r.trap != nil {
+		r.trap(r.off, value)
+	}
+}
+
 // BlueFlame is Ring with a whole request: it copies blocks of 64 bytes from
 // queue, starting at byte off and wrapping at its end. The caller makes sure
 // that they fit the register and that no one else writes to it meanwhile.
