@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
+	"github.com/adverb-rdma/adverb/internal/provider/mthca"
 	"github.com/adverb-rdma/adverb/internal/provider/rxe"
 	"github.com/adverb-rdma/adverb/internal/provider/siw"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -28,6 +29,8 @@ func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	}
 	switch p := qp.qp.(type) {
 	case *mlx5.QP:
+		n, err = p.PostSend(wrs)
+	case *mthca.QP:
 		n, err = p.PostSend(wrs)
 	case *rxe.QP:
 		n, err = p.PostSend(wrs)
@@ -54,6 +57,8 @@ func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	switch p := qp.qp.(type) {
 	case *mlx5.QP:
 		n, err = p.PostRecv(wrs)
+	case *mthca.QP:
+		n, err = p.PostRecv(wrs)
 	case *rxe.QP:
 		n, err = p.PostRecv(wrs)
 	case *siw.QP:
@@ -77,6 +82,8 @@ func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	switch p := srq.srq.(type) {
 	case *mlx5.SRQ:
 		n, err = p.PostRecv(wrs)
+	case *mthca.SRQ:
+		n, err = p.PostRecv(wrs)
 	case *rxe.SRQ:
 		n, err = p.PostRecv(wrs)
 	case *siw.SRQ:
@@ -92,6 +99,8 @@ func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 func (cq *CQ) pollRing(wcs []verbs.WC) int {
 	switch p := cq.ring.(type) {
 	case *mlx5.CQ:
+		return p.Poll(wcs)
+	case *mthca.CQ:
 		return p.Poll(wcs)
 	case *rxe.CQ:
 		return p.Poll(wcs)

@@ -9,6 +9,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/provider"
 	"github.com/adverb-rdma/adverb/internal/provider/mlx5"
+	"github.com/adverb-rdma/adverb/internal/provider/mthca"
 	"github.com/adverb-rdma/adverb/internal/provider/rxe"
 	"github.com/adverb-rdma/adverb/internal/provider/siw"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
@@ -142,6 +143,8 @@ func start(node *uverbs.Node) (info DeviceInfo, ctx *uverbs.Context, prov provid
 	switch ctx.Driver {
 	case abi.RDMA_DRIVER_MLX5:
 		prov, info.Err = mlx5.Open(ctx)
+	case abi.RDMA_DRIVER_MTHCA:
+		prov, info.Err = mthca.Open(ctx)
 	case abi.RDMA_DRIVER_RXE:
 		prov, info.Err = rxe.Open(ctx)
 	case abi.RDMA_DRIVER_SIW:

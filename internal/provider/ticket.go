@@ -28,6 +28,9 @@ func (l *Ledger) Window() (tail, count uint32) { return l.tail, atomic.LoadUint3
 // lost an earlier completion: both must wait for the flush, to stay in order.
 func (l *Ledger) RetireOldest(n uint32, wc *verbs.WC) bool { return n == l.tail && l.RetireOne(n, wc) }
 
+// RetireNext retires the oldest receive, for a card that completes them in order.
+func (l *Ledger) RetireNext(wc *verbs.WC) bool { return l.RetireOne(l.tail, wc) }
+
 // Shelf holds the IDs of an SRQ's receives, which complete in any order. One poster
 // and any number of pollers may use it at once.
 type Shelf struct {

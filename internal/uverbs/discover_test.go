@@ -95,8 +95,8 @@ func TestSysfsGIDsSkipHoles(t *testing.T) {
 	})
 	n := &Node{dir: filepath.Join(root, "class", "d")}
 	got := n.sysfsGIDs([]Port{
-		{PortInfo: verbs.PortInfo{Port: 1, Link: verbs.LinkEthernet}, gidSlots: 8},
-		{PortInfo: verbs.PortInfo{Port: 2, Link: verbs.LinkInfiniBand}, gidSlots: 8},
+		{PortInfo: verbs.PortInfo{Port: 1, Link: verbs.LinkEthernet}, GIDSlots: 8},
+		{PortInfo: verbs.PortInfo{Port: 2, Link: verbs.LinkInfiniBand}, GIDSlots: 8},
 	})
 	gid := func(s string) verbs.GID { return verbs.GIDFromAddr(netip.MustParseAddr(s)) }
 	want := []verbs.GIDEntry{

@@ -16,7 +16,7 @@ import (
 type Port struct {
 	verbs.PortInfo
 	NeedsGRH bool // every path must have a global route header
-	gidSlots int
+	GIDSlots int  // rows of its GID table
 }
 
 var (
@@ -37,7 +37,7 @@ func (c *Context) QueryPort(n int) (Port, error) {
 			LID: r.LID, LMC: r.LMC, Rate: lanes[r.ActiveWidth] * laneMbps[r.ActiveSpeed] * 1e6,
 		},
 		NeedsGRH: r.Flags&abi.IB_UVERBS_QPF_GRH_REQUIRED != 0,
-		gidSlots: int(r.GIDTblLen),
+		GIDSlots: int(r.GIDTblLen),
 	}
 	p.MaxMTU = max(p.MaxMTU, p.MTU) // siw gives the least for an interface that has no limit
 	if r.LinkLayer == abi.IBV_LINK_LAYER_ETHERNET {
@@ -60,7 +60,7 @@ func mtuCode(m verbs.MTU) uint8 { return uint8(bits.Len(uint(m) >> 8)) }
 func (c *Context) QueryGIDs(ports []Port) ([]verbs.GIDEntry, error) {
 	slots := 0
 	for _, p := range ports {
-		slots += p.gidSlots
+		slots += p.GIDSlots
 	}
 	size := dma.SizeOf[abi.GIDEntry]()
 	table := make([]byte, size*min(max(slots, 1), math.MaxUint16/size))
@@ -118,7 +118,7 @@ func gidEntryOf(row abi.GIDEntry) verbs.GIDEntry {
 func (n *Node) sysfsGIDs(ports []Port) []verbs.GIDEntry {
 	var entries []verbs.GIDEntry
 	for _, p := range ports {
-		for i := range p.gidSlots {
+		for i := range p.GIDSlots {
 			if e, ok := n.sysfsGID(p, i); ok {
 				entries = append(entries, e)
 			}

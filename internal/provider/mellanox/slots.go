@@ -1,0 +1,99 @@
+package mellanox
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Slots keeps track of an SRQ's ring. Its receives complete in any order, so its
+// slots form a list that the card follows. The last is never posted, which lets us
+// extend the list from it while the card runs.
+//
+// The pollers of any number of CQs free slots while one poster fills them.
+type Slots struct {
+	slots      []slot
+	head, tail uint32 // the ends of the list of slots to post
+	link       func(slot, next uint32)
+	// freed is the top of a stack of retired slots. Pollers push, and the poster
+	// takes it whole, so a slot cannot return to it in mid-swap.
+	freed atomic.Uint32
+}
+
+type slot struct {
+	id    uint64
+	next  uint32 // in the list
+	below uint32 // slotPosted, or its successor on the stack of freed slots
+}
+
+const (
+	noSlot     = math.MaxUint32
+	slotPosted = noSlot - 1
+)
+
+// Init lists n slots in order. link writes a link to the ring.
+func (s *Slots) Init(n int, link func(slot, next uint32)) {
+	s.slots, s.tail, s.link = make([]slot, n), uint32(n-1), link
+	s.freed.Store(noSlot)
+	for i := range s.tail {
+		s.join(i, i+1)
+	}
+}
+
+func (s *Slots) join(slot, next uint32) {
+	s.slots[slot].next = next
+	s.link(slot, next)
+}
+
+// Depth returns how many receives fit.
+func (s *Slots) Depth() int { return len(s.slots) - 1 }
+
+// Full reports to the poster that there is no slot to post.
+func (s *Slots) Full() bool { return s.head == s.tail && !s.reclaim() }
+
+// Head returns the slot to post next.
+func (s *Slots) Head() uint32 { return s.head }
+
+// Post makes that slot outstanding.
+func (s *Slots) Post(id uint64) {
+	state := &s.slots[s.head]
+	state.id, s.head = id, state.next
+	dma.Publish(&state.below, slotPosted)
+}
+
+// reclaim appends the freed slots to the list, oldest first.
+func (s *Slots) reclaim() bool {
+	newest := s.freed.Swap(noSlot)
+	if newest == noSlot {
+		return false
+	}
+	slot := newest
+	for older := s.slots[slot].below; older != noSlot; older = s.slots[slot].below {
+		s.join(older, slot)
+		slot = older
+	}
+	s.join(s.tail, slot)
+	s.tail = newest
+	return true
+}
+
+// Retire frees a slot and sets wc.ID. It reports false if the slot is not posted.
+func (s *Slots) Retire(slot uint32, wc *verbs.WC) bool {
+	if uint64(slot) >= uint64(len(s.slots)) {
+		return false
+	}
+	state := &s.slots[slot]
+	if atomic.LoadUint32(&state.below) != slotPosted {
+		return false
+	}
+	wc.ID = state.id
+	for {
+		top := s.freed.Load()
+		dma.Publish(&state.below, top)
+		if s.freed.CompareAndSwap(top, slot) {
+			return true
+		}
+	}
+}
