@@ -44,7 +44,7 @@ type Config struct {
 	// Capture, if set, gets a pcap file of what the NIC sends and receives. The NIC
 	// waits for each Write, which must not call it. Close reports a failure.
 	Capture io.Writer
-	// MTU is the port's. The default is 4096, or on the wire the most that the
+	// MTU is the port's. The default is the model's largest, or on the wire the most that the
 	// network interface carries.
 	MTU verbs.MTU
 	// Latency is the least time that a packet from this NIC is under way.
@@ -57,8 +57,16 @@ type Config struct {
 // Model is the card that a NIC plays.
 type Model uint8
 
-// ConnectX is a ConnectX-5, which the mlx5 provider drives.
-const ConnectX Model = 0
+// The models. The mthca provider drives the last two, which are InfiniHost cards.
+// They have an InfiniBand port with an MTU of up to 2048, and no clock; so they
+// reach only each other, and take no Config.Wire, Capture or Clock.
+const (
+	ConnectX Model = iota // a ConnectX-5, which the mlx5 provider drives
+	Tavor                 // an MT23108, which has only doorbell registers
+	Arbel                 // an MT25208, which has doorbell records too
+)
+
+func (m Model) String() string { return nic.Model(m).String() }
 
 // ClockConfig describes a NIC's clock.
 type ClockConfig struct {
@@ -105,14 +113,11 @@ type NIC struct{ nic *nic.NIC }
 
 // New makes a NIC, which adverb.Devices lists until it is closed.
 func New(cfg Config) (*NIC, error) {
-	if cfg.Model != ConnectX {
-		return nil, fmt.Errorf("new software NIC: model %d is unknown: %w", cfg.Model, syscall.EINVAL)
-	}
 	if int(cfg.Clock.Mode) >= len(clockModes) {
 		return nil, fmt.Errorf("new software NIC: clock mode %d is unknown: %w", cfg.Clock.Mode, syscall.EINVAL)
 	}
 	n, err := nic.New(nic.Config{
-		Name: cfg.Name, Addr: cfg.Addr, Fabric: cfg.Fabric.inner(), MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
+		Name: cfg.Name, Model: nic.Model(cfg.Model), Addr: cfg.Addr, Fabric: cfg.Fabric.inner(), MTU: cfg.MTU, Latency: cfg.Latency, Manual: cfg.Manual,
 		Wire: cfg.Wire, Capture: cfg.Capture,
 		Card: connectx.Options{Clock: clockModes[cfg.Clock.Mode], ClockHz: cfg.Clock.Hz, ClockOffset: cfg.Clock.Offset},
 	})

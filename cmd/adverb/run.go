@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -29,6 +30,7 @@ const (
 )
 
 type runOptions struct {
+	model      model
 	addr       netip.Addr
 	pcap       string
 	trace      bool
@@ -50,6 +52,9 @@ the GID ::ffff:127.0.0.1 at index 0. It needs no root, kernel module or preload.
 With --addr it has that address instead, and speaks RoCEv2 to other hosts on UDP
 port 4791. It is a test device, not a sandbox.
 
+With --model tavor or arbel the device is mthca0, an InfiniHost. It has no clock,
+and its port is InfiniBand, with LID 1.
+
 The exit status is the command's, or 125 if the device cannot be provided, 126 if
 the command cannot be started, and 127 if it is not found.`,
 		Example: `  adverb run -- ibv_devinfo
@@ -60,6 +65,8 @@ the command cannot be started, and 127 if it is not found.`,
 			switch {
 			case len(argv) == 0:
 				return usagef("name a command to run, such as: adverb run -- ibv_devinfo")
+			case o.model.Model != nic.ConnectX && (o.addr.IsValid() || o.pcap != "" || o.clockChurn):
+				return usagef("--addr, --pcap and --clock-churn need --model connectx: %v has an InfiniBand port and no clock", o.model)
 			case a.json:
 				return usagef("--json does not apply: the output is the command's own")
 			}
@@ -68,6 +75,7 @@ the command cannot be started, and 127 if it is not found.`,
 	}
 	f := cmd.Flags()
 	f.SetInterspersed(false) // flags after the command's name are its own
+	f.Var(&o.model, "model", "play this card: "+strings.Join(nic.ModelNames, ", "))
 	f.TextVar(&o.addr, "addr", netip.Addr{}, "put the NIC on the wire, at this `IP` address of the host")
 	f.StringVar(&o.pcap, "pcap", "", "write the NIC's packets to this capture `FILE`")
 	f.BoolVar(&o.trace, "trace", false, "print each command, WQE and CQE on standard error")
@@ -106,8 +114,11 @@ func (a *app) runWarnf(format string, args ...any) {
 // supervise runs a command on a new NIC.
 func (a *app) supervise(o runOptions, argv []string) (status syscall.WaitStatus, err error) {
 	cfg := nic.Config{
-		Name: "mlx5_0", Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: "lo",
+		Name: o.model.KernelName(), Model: o.model.Model,
 		Fabric: engine.NewFabric(), Polled: true, Latency: time.Duration(o.latency),
+	}
+	if cfg.Model == nic.ConnectX {
+		cfg.Addr, cfg.Interface = netip.AddrFrom4([4]byte{127, 0, 0, 1}), "lo"
 	}
 	if o.addr.IsValid() {
 		cfg.Addr, cfg.Wire, cfg.Fabric = o.addr, true, nil
@@ -145,6 +156,20 @@ func churnClock(n *nic.NIC) {
 		release()
 		time.Sleep(time.Millisecond)
 	}
+}
+
+// model is a flag that names a card.
+type model struct{ nic.Model }
+
+func (m *model) Type() string { return "card" }
+
+func (m *model) Set(text string) error {
+	i := slices.Index(nic.ModelNames, strings.ToLower(text))
+	if i < 0 {
+		return errors.New("need one of " + strings.Join(nic.ModelNames, ", "))
+	}
+	m.Model = nic.Model(i)
+	return nil
 }
 
 // chance is a flag that takes a fraction or a percentage.

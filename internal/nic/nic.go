@@ -26,6 +26,7 @@ import (
 // Config is softnic.Config, and what only adverb run and our own tests need.
 type Config struct {
 	Name    string
+	Model   Model
 	Addr    netip.Addr
 	Fabric  *engine.Fabric
 	MTU     verbs.MTU
@@ -41,14 +42,14 @@ type Config struct {
 	Polled       bool
 	Trace        func(line string)
 
-	Card connectx.Options
+	Card connectx.Options // for a ConnectX
 }
 
 // NIC is a software NIC. Package softnic documents its methods.
 type NIC struct {
 	cfg        Config
 	port       *engine.Port
-	clock      *connectx.Clock
+	clock      clock
 	device     *driver.Device
 	cm         *ucma.Host
 	unregister func()
@@ -70,7 +71,7 @@ func New(cfg Config) (*NIC, error) {
 }
 
 func build(cfg Config) (*NIC, error) {
-	if err := cfg.check(); err != nil {
+	if err := cmp.Or(cfg.fitModel(), cfg.check()); err != nil {
 		return nil, err
 	}
 	id := serial.Add(1) - 1
@@ -86,8 +87,8 @@ func build(cfg Config) (*NIC, error) {
 	if err != nil {
 		return nil, err
 	}
-	card := connectx.New(port, cfg.Card)
-	n := &NIC{cfg: cfg, port: port, clock: card.Clock, link: link}
+	card, clock := cfg.newCard(port)
+	n := &NIC{cfg: cfg, port: port, clock: clock, link: link}
 	n.cm = ucma.New(port, guid)
 	n.device = driver.New(driver.Config{
 		Port: port, Card: card, GUID: guid,

@@ -65,6 +65,10 @@ var variants = []variant{
 	{name: "real-time-only", config: card(connectx.Options{Clock: connectx.RealTimeOnly})},
 	{name: "no-clock-page", config: card(connectx.Options{Clock: connectx.NoClockPage})},
 	{name: "oldest", config: card(connectx.Options{StaticUARs: true, CQEVersion0: true, CacheLine128: true, NoBlueFlame: true, ClockHz: 1e9})},
+	{name: "tavor", config: nic.Config{Model: nic.Tavor}},
+	{name: "arbel", config: nic.Config{Model: nic.Arbel}},
+	{name: "tavor-manual", config: nic.Config{Model: nic.Tavor, Manual: true}},
+	{name: "arbel-latency", config: nic.Config{Model: nic.Arbel, Latency: 50 * time.Microsecond}},
 	{name: "latency", config: nic.Config{Latency: 50 * time.Microsecond}},
 	{name: "wire", config: nic.Config{Wire: true}},
 	{name: "manual", config: nic.Config{Manual: true}},
@@ -165,7 +169,11 @@ func runVariants(t *testing.T, list []variant, run func(*testing.T, variant, ver
 	for _, v := range list {
 		t.Run(v.name, func(t *testing.T) {
 			t.Parallel()
-			runSuite(t, v.name, func(t *testing.T, c verbstest.Case) verbstest.Result { return run(t, v, c) })
+			device := v.name
+			if v.config.Model != nic.ConnectX {
+				device = "mthca"
+			}
+			runSuite(t, device, func(t *testing.T, c verbstest.Case) verbstest.Result { return run(t, v, c) })
 		})
 	}
 }
@@ -184,7 +192,7 @@ func TestOneCPU(t *testing.T) {
 
 // A bubble also fails if any goroutine outlives the case.
 func TestSynctest(t *testing.T) {
-	runVariants(t, variantsNamed("default", "latency", "manual", "faults"), func(t *testing.T, v variant, c verbstest.Case) (r verbstest.Result) {
+	runVariants(t, variantsNamed("default", "latency", "manual", "faults", "tavor-manual"), func(t *testing.T, v variant, c verbstest.Case) (r verbstest.Result) {
 		synctest.Test(t, func(t *testing.T) { r = inRealTime(t, v, c) })
 		return r
 	})

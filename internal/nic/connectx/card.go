@@ -72,6 +72,7 @@ func New(port *engine.Port, opts Options) *Card {
 		Clock: newClock(port, opts), opts: opts, port: port, wqe: make([]byte, maxSendDesc),
 		identity: driver.Identity{
 			DriverID: abi.RDMA_DRIVER_MLX5, ABIVersion: mlx5.MLX5_IB_UVERBS_ABI_VERSION, Type: "MT4119",
+			Vectors: 4, MaxMTU: 4096, Speed: driver.EDR,
 			Attr: abi.ExQueryDeviceResp{
 				Base: abi.QueryDeviceResp{
 					FWVer: 16<<32 | 35<<16 | 1012, VendorID: 0x02c9, VendorPartID: 0x1017, PhysPortCnt: 1,
@@ -94,12 +95,3 @@ func (c *Card) Identity() *driver.Identity { return &c.identity }
 
 // Unplug implements driver.Card.
 func (c *Card) Unplug() { c.Clock.stop() }
-
-// newNum returns a 24-bit number that is not zero and not a key of used.
-func newNum[T any](c *Card, used map[uint32]*T) uint32 {
-	for {
-		if c.lastNum = c.lastNum%(1<<24-1) + 1; used[c.lastNum] == nil {
-			return c.lastNum
-		}
-	}
-}

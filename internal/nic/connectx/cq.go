@@ -9,6 +9,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
 )
 
@@ -26,17 +27,14 @@ type cq struct {
 	realTime bool
 
 	ring    mem.Pages
-	record  record // the consumer index, then the last arm
+	record  mellanox.Record // the consumer index, then the last arm
 	entries uint32
 	stride  uint32
 
-	produced  uint32
-	consumed  uint32 // as last read from the record
-	solicited uint32 // produced, after the last solicited or failed completion
-	dead      bool
-
-	armed, solicitedOnly bool
-	armSeq               uint32 // advances with each event
+	produced uint32
+	consumed uint32 // as last read from the record
+	dead     bool
+	alarm    mellanox.Alarm
 
 	entry [2 * cqeLen]byte // the CQE being written
 }
@@ -62,7 +60,7 @@ func (ctx *context) NewCQ(c *driver.Call, core *driver.CQ, depth uint32) (driver
 		return nil, syscall.EOPNOTSUPP
 	}
 	q := &cq{
-		CQ: core, ctx: ctx, num: newNum(ctx.card, ctx.cqs), uar: firstUAR, entries: ringEntries(depth), stride: req.CQESize,
+		CQ: core, ctx: ctx, num: mellanox.NextNum(&ctx.card.lastNum, indexMask, ctx.cqs), uar: firstUAR, entries: ringEntries(depth), stride: req.CQESize,
 		realTime: req.Flags&mlx5.MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS != 0,
 	}
 	var err error
@@ -78,10 +76,10 @@ func (ctx *context) NewCQ(c *driver.Call, core *driver.CQ, depth uint32) (driver
 	if q.ring, err = pinRing(c, req.BufAddr, uint64(q.entries*q.stride), true); err != nil {
 		return nil, err
 	}
-	if q.record, err = pinRecord(c, req.DBAddr); err != nil {
+	if q.record, err = mellanox.PinRecord(c, req.DBAddr); err != nil {
 		return nil, err
 	}
-	if ctx.file.Device.Polled && !q.record.page.Write(q.record.off+4, binary.BigEndian.AppendUint32(nil, neverArmed)) {
+	if ctx.file.Device.Polled && !q.record.Page.Write(q.record.Off+4, binary.BigEndian.AppendUint32(nil, neverArmed)) {
 		return nil, syscall.EFAULT
 	}
 	if err := c.DriverReply(dma.BytesOf(&mlx5.CreateCQResp{CQN: q.num}), 4); err != nil {
@@ -98,7 +96,7 @@ func (q *cq) Depth() uint32 { return q.entries - 1 }
 func (q *cq) Close() {
 	delete(q.ctx.cqs, q.num)
 	q.ring.Whole.Release()
-	q.record.release()
+	q.record.Release()
 }
 
 // Resize implements driver.CQRing. The card ends the old ring with a marker and
@@ -134,7 +132,7 @@ func (q *cq) Resize(c *driver.Call, depth uint32) error {
 
 // outstanding returns how many entries the user has yet to consume.
 func (q *cq) outstanding() uint32 {
-	if consumed, ok := q.record.load(0); ok {
+	if consumed, ok := q.record.Load(0); ok {
 		q.consumed = consumed
 	}
 	return (q.produced - q.consumed) & indexMask
@@ -158,11 +156,8 @@ func (q *cq) push(wide, solicited bool) {
 		q.Fail()
 		return
 	}
-	if solicited {
-		q.solicited = q.produced
-	}
-	if q.armed && (solicited || !q.solicitedOnly) {
-		q.fire()
+	if q.alarm.Completed(q.produced, solicited) {
+		q.Notify()
 	}
 }
 
@@ -184,21 +179,12 @@ func (q *cq) publish(wide bool) bool {
 
 // arm acts on an arm word: a sequence number, a flag and a consumer index.
 func (q *cq) arm(word uint32) {
-	if word>>28&3 != q.armSeq&3 {
+	if word>>28&3 != q.alarm.Sequence&3 {
 		return // the user has yet to read the last event
 	}
-	solicitedOnly := word&mlx5.MLX5_CQ_DB_REQ_NOT_SOL != 0
-	q.armed, q.solicitedOnly = true, solicitedOnly && (q.solicitedOnly || !q.armed)
-	unseen := (q.produced - word) & indexMask
-	if unseen > 0 && (!q.solicitedOnly || q.produced-q.solicited < unseen) {
-		q.fire()
+	if q.alarm.Arm(word&mlx5.MLX5_CQ_DB_REQ_NOT_SOL != 0, q.produced, (q.produced-word)&indexMask) {
+		q.Notify()
 		return
 	}
 	q.ctx.card.port.Armed()
-}
-
-func (q *cq) fire() {
-	q.armed = false
-	q.armSeq++
-	q.Notify()
 }

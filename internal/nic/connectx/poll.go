@@ -2,10 +2,9 @@ package connectx
 
 import (
 	"encoding/binary"
-	"sync/atomic"
 
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
-	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
 )
 
@@ -30,7 +29,7 @@ func (ctx *context) Poll() (rung bool) {
 func (ctx *context) pollUAR(uar int, b []byte) bool {
 	sent := false
 	for off := mlx5.MLX5_BF_OFFSET; off < uarSize; off += registerSize / 2 {
-		if value := take(b[off:]); value != 0 {
+		if value := mellanox.Take(b[off:]); value != 0 {
 			ctx.doorbell(uar, off, value)
 			sent = true
 		}
@@ -38,26 +37,18 @@ func (ctx *context) pollUAR(uar int, b []byte) bool {
 	if qps := ctx.qps[uar]; sent && len(qps) > 1 {
 		ctx.ringChanged(qps)
 	}
-	armed := take(b[mlx5.MLX5_CQ_DOORBELL:]) != 0
+	armed := mellanox.Take(b[mlx5.MLX5_CQ_DOORBELL:]) != 0
 	if armed {
 		for _, q := range ctx.cqs {
-			if q.uar != uar || !q.HasChannel() || q.armed && !q.solicitedOnly {
+			if q.uar != uar || !q.HasChannel() || q.alarm.Armed && !q.alarm.SolicitedOnly {
 				continue
 			}
-			if word, ok := q.record.load(1); ok && word != neverArmed {
+			if word, ok := q.record.Load(1); ok && word != neverArmed {
 				q.arm(word)
 			}
 		}
 	}
 	return sent || armed
-}
-
-// take clears a register, and returns what was written there.
-func take(register []byte) uint64 {
-	if word := dma.View[uint64](register); atomic.LoadUint64(word) != 0 {
-		return atomic.SwapUint64(word, 0)
-	}
-	return 0
 }
 
 // ringChanged rings the QPs whose send record has moved. Records share pages, and
@@ -66,13 +57,13 @@ func (ctx *context) ringChanged(qps []*qp) {
 	var page [mem.PageSize]byte
 	var read uint64
 	for _, q := range qps {
-		if r := &q.record; r.addr != read {
-			if !r.page.Read(0, page[:]) {
+		if r := &q.record; r.Addr != read {
+			if !r.Page.Read(0, page[:]) {
 				continue
 			}
-			read = r.addr
+			read = r.Addr
 		}
-		if uint16(binary.BigEndian.Uint32(page[q.record.off+4*mlx5.MLX5_SND_DBR:])) != q.sendRung {
+		if uint16(binary.BigEndian.Uint32(page[q.record.Off+4*mlx5.MLX5_SND_DBR:])) != q.sendRung {
 			q.ring()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -24,8 +25,8 @@ type qp struct {
 	place    int // among the UAR's QPs
 	register int // a static one, or -1
 
-	rings  mem.Pages // the receive ring, then the send ring
-	record record    // the two producer counters
+	rings  mem.Pages       // the receive ring, then the send ring
+	record mellanox.Record // the two producer counters
 
 	recvCount, recvShift uint32
 	recvTaken, recvKnown uint16 // known is the record, as last read
@@ -159,7 +160,7 @@ func (q *qp) pin(c *driver.Call, req *mlx5.CreateQP) (err error) {
 			return err
 		}
 	}
-	q.record, err = pinRecord(c, req.DBAddr)
+	q.record, err = mellanox.PinRecord(c, req.DBAddr)
 	return err
 }
 
@@ -175,18 +176,18 @@ func (q *qp) Close() {
 	qps[last] = nil
 	q.ctx.qps[q.uar] = qps[:last]
 	q.rings.Whole.Release()
-	q.record.release()
+	q.record.Release()
 }
 
 // Awaited implements engine.Queues.
-func (q *qp) Awaited() bool { return q.recvCQ.armed }
+func (q *qp) Awaited() bool { return q.recvCQ.alarm.Armed }
 
 // ring acts on a send doorbell: the record says how far the ring is filled.
 func (q *qp) ring() {
 	if q.Engine.State() == verbs.StateReset {
 		return
 	}
-	counter, ok := q.record.load(mlx5.MLX5_SND_DBR)
+	counter, ok := q.record.Load(mlx5.MLX5_SND_DBR)
 	if !ok || uint32(uint16(counter)-q.sendTaken) > q.sendBlocks {
 		q.Engine.Abort(verbs.EventQPFatal)
 		return

@@ -8,12 +8,12 @@ import (
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/internal/nic/mem"
-	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // segment is the unit of a WQE, in bytes.
-const segment = 16
+const segment = mellanox.Segment
 
 // NextRecv implements engine.Queues.
 func (q *qp) NextRecv(r *engine.Receive) bool {
@@ -21,7 +21,7 @@ func (q *qp) NextRecv(r *engine.Receive) bool {
 		return q.srq.next(r)
 	}
 	if q.recvTaken == q.recvKnown {
-		counter, ok := q.record.load(mlx5.MLX5_RCV_DBR)
+		counter, ok := q.record.Load(mlx5.MLX5_RCV_DBR)
 		// A record that claims more than the ring holds is garbage.
 		if !ok || uint16(counter) == q.recvTaken || uint32(uint16(counter)-q.recvTaken) > q.recvCount {
 			return false
@@ -32,30 +32,9 @@ func (q *qp) NextRecv(r *engine.Receive) bool {
 	if !q.rings.Read(uint64(uint32(q.recvTaken)&(q.recvCount-1))<<q.recvShift, wqe) {
 		return false
 	}
-	r.Tag, r.SGEs = uint32(q.recvTaken), appendScatter(r.SGEs, wqe)
+	r.Tag, r.SGEs = uint32(q.recvTaken), mellanox.AppendScatter(r.SGEs, wqe)
 	q.recvTaken++
 	return true
-}
-
-// appendScatter decodes data segments up to the key that ends a short list.
-func appendScatter(sges []verbs.SGE, b []byte) []verbs.SGE {
-	for ; len(b) >= segment; b = b[segment:] {
-		sge := dataSegment(b)
-		if sge.LKey == mlx5.MLX5_INVALID_LKEY {
-			break
-		}
-		sges = append(sges, sge)
-	}
-	return sges
-}
-
-func dataSegment(b []byte) verbs.SGE {
-	seg := dma.View[mlx5.WQEDataSeg](b)
-	sge := verbs.SGE{Addr: get64(&seg.Addr), Len: get32(&seg.ByteCount) &^ mlx5.MLX5_INLINE_SEG, LKey: get32(&seg.LKey)}
-	if sge.Len == 0 {
-		sge.Len = 1 << 31 // so a provider must leave out empty pieces
-	}
-	return sge
 }
 
 // srq implements driver.SRQRing. Its WQEs are a list: each names the next.
@@ -63,7 +42,7 @@ type srq struct {
 	*driver.SRQ
 	ctx    *context
 	ring   mem.Pages
-	record record
+	record mellanox.Record
 
 	count, shift uint32
 	head         uint16
@@ -81,12 +60,12 @@ func (ctx *context) NewSRQ(c *driver.Call, core *driver.SRQ) (driver.SRQRing, er
 		return nil, syscall.EOPNOTSUPP
 	}
 	s := &srq{SRQ: core, ctx: ctx, count: ringEntries(core.MaxWR), shift: uint32(max(bits.Len32(core.MaxSGE), 1)) + 4}
-	core.Num, core.MaxWR = newNum(ctx.card, ctx.srqs), s.count-1
+	core.Num, core.MaxWR = mellanox.NextNum(&ctx.card.lastNum, indexMask, ctx.srqs), s.count-1
 	var err error
 	if s.ring, err = pinRing(c, req.BufAddr, uint64(s.count)<<s.shift, false); err != nil {
 		return nil, err
 	}
-	if s.record, err = pinRecord(c, req.DBAddr); err != nil {
+	if s.record, err = mellanox.PinRecord(c, req.DBAddr); err != nil {
 		return nil, err
 	}
 	if err := c.DriverReply(dma.BytesOf(&mlx5.CreateSRQResp{SRQN: core.Num}), 0); err != nil {
@@ -100,12 +79,12 @@ func (ctx *context) NewSRQ(c *driver.Call, core *driver.SRQ) (driver.SRQRing, er
 func (s *srq) Close() {
 	delete(s.ctx.srqs, s.Num)
 	s.ring.Whole.Release()
-	s.record.release()
+	s.record.Release()
 }
 
 func (s *srq) next(r *engine.Receive) bool {
 	if s.taken == s.known || s.Limited() {
-		counter, ok := s.record.load(0)
+		counter, ok := s.record.Load(0)
 		if !ok || uint16(counter) == s.taken || uint32(uint16(counter)-s.taken) > s.count {
 			return false
 		}
@@ -116,9 +95,9 @@ func (s *srq) next(r *engine.Receive) bool {
 	if !s.ring.Read(uint64(index)<<s.shift, wqe) {
 		return false
 	}
-	s.head = get16(&dma.View[mlx5.WQESRQNextSeg](wqe).NextWQEIndex)
+	s.head = mellanox.Get16(&dma.View[mlx5.WQESRQNextSeg](wqe).NextWQEIndex)
 	s.taken++
-	r.Tag, r.SGEs = index, appendScatter(r.SGEs, wqe[segment:])
+	r.Tag, r.SGEs = index, mellanox.AppendScatter(r.SGEs, wqe[segment:])
 	s.Consumed(uint32(s.known - s.taken))
 	return true
 }

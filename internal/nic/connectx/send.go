@@ -1,12 +1,11 @@
 package connectx
 
 import (
-	"encoding/binary"
-
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/internal/nic/roce"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -25,12 +24,12 @@ func (q *qp) NextSend(r *engine.Request) bool {
 		return true
 	}
 	ctrl := dma.View[mlx5.WQECtrlSeg](wqe)
-	opcode := uint8(get32(&ctrl.OpmodIdxOpcode))
+	opcode := uint8(mellanox.Get32(&ctrl.OpmodIdxOpcode))
 	r.Tag |= uint32(opcode) << 24
 	r.Signaled = ctrl.FmCeSe&mlx5.MLX5_WQE_CTRL_CQ_UPDATE != 0
 	r.Solicited = ctrl.FmCeSe&mlx5.MLX5_WQE_CTRL_SOLICITED != 0
 	r.Fence = ctrl.FmCeSe&mlx5.MLX5_WQE_CTRL_FENCE != 0
-	r.Imm = get32(&ctrl.Imm)
+	r.Imm = mellanox.Get32(&ctrl.Imm)
 	if !q.decode(r, opcode, wqe[segment:]) {
 		r.Status = verbs.StatusLocalQPOp
 	}
@@ -47,9 +46,9 @@ func (q *qp) takeWQE() ([]byte, bool) {
 		return nil, false
 	}
 	ctrl := dma.View[mlx5.WQECtrlSeg](wqe)
-	size := int(get32(&ctrl.QPNDS)&0x3f) * segment
+	size := int(mellanox.Get32(&ctrl.QPNDS)&0x3f) * segment
 	blocks := (size + block - 1) / block
-	if size == 0 || blocks > rung || uint16(get32(&ctrl.OpmodIdxOpcode)>>8) != first || get32(&ctrl.QPNDS)>>8 != q.Engine.Num() {
+	if size == 0 || blocks > rung || uint16(mellanox.Get32(&ctrl.OpmodIdxOpcode)>>8) != first || mellanox.Get32(&ctrl.QPNDS)>>8 != q.Engine.Num() {
 		return nil, false
 	}
 	q.sendTaken = first + uint16(blocks)
@@ -72,80 +71,38 @@ func (q *qp) decode(r *engine.Request, opcode uint8, b []byte) bool {
 		return true
 	case mlx5.MLX5_OPCODE_UMR:
 		return q.decodeUMR(r, b)
-	case mlx5.MLX5_OPCODE_SEND, mlx5.MLX5_OPCODE_SEND_IMM, mlx5.MLX5_OPCODE_SEND_INVAL:
-		r.Kind = roce.Send
-	case mlx5.MLX5_OPCODE_RDMA_WRITE, mlx5.MLX5_OPCODE_RDMA_WRITE_IMM:
-		r.Kind = roce.Write
-	case mlx5.MLX5_OPCODE_RDMA_READ:
-		r.Kind = roce.ReadRequest
-	case mlx5.MLX5_OPCODE_ATOMIC_CS:
-		r.Kind = roce.CompareSwap
-	case mlx5.MLX5_OPCODE_ATOMIC_FA:
-		r.Kind = roce.FetchAdd
+	case mlx5.MLX5_OPCODE_SEND_INVAL:
+		r.Kind, r.Invalidate = roce.Send, true
 	default:
-		return false
+		if !mellanox.DecodeOpcode(r, opcode) {
+			return false
+		}
 	}
-	r.HasImm = opcode == mlx5.MLX5_OPCODE_SEND_IMM || opcode == mlx5.MLX5_OPCODE_RDMA_WRITE_IMM
-	r.Invalidate = opcode == mlx5.MLX5_OPCODE_SEND_INVAL
-
 	if size := dma.SizeOf[mlx5.WQEAV](); q.Config.Service == verbs.UD {
-		return len(b) >= size && q.decodeAddress(r, dma.View[mlx5.WQEAV](b)) && decodeData(r, b[size:])
+		return len(b) >= size && q.decodeAddress(r, dma.View[mlx5.WQEAV](b)) && mellanox.DecodeData(r, b[size:])
 	}
-	if r.Kind != roce.Send {
-		if len(b) < segment {
-			return false
-		}
-		remote := dma.View[mlx5.WQERaddrSeg](b)
-		r.Addr, r.RKey, b = get64(&remote.Raddr), get32(&remote.RKey), b[segment:]
-	}
-	if r.Kind == roce.CompareSwap || r.Kind == roce.FetchAdd {
-		if len(b) < segment {
-			return false
-		}
-		operands := dma.View[mlx5.WQEAtomicSeg](b)
-		r.Value, r.Compare, b = get64(&operands.SwapAdd), get64(&operands.Compare), b[segment:]
-	}
-	return decodeData(r, b)
+	return mellanox.DecodeConnected(r, b)
 }
 
 func (q *qp) decodeAddress(r *engine.Request, av *mlx5.WQEAV) bool {
-	dev, word := q.ctx.file.Device, get32(&av.GRHGIDFl)
+	dev, word := q.ctx.file.Device, mellanox.Get32(&av.GRHGIDFl)
 	path := driver.Path{
 		DGID: av.RGID, FlowLabel: word, SGIDIndex: uint8(word >> 20), HopLimit: av.HopLimit, Traffic: av.Tclass,
-		Global: word>>30&1 != 0, DLID: get16(&av.RLID), SL: av.StatRateSL,
+		Global: word>>30&1 != 0, DLID: mellanox.Get16(&av.RLID), SL: av.StatRateSL,
 	}
 	if !dev.InfiniBand() { // the LID field holds the UDP source port, and the SL a VLAN priority
 		path.Global, path.SL = true, 0
 	}
 	route, err := dev.Route(path)
-	if err != nil || get32(&av.DqpDct)&mlx5.MLX5_EXTENDED_UD_AV == 0 {
+	if err != nil || mellanox.Get32(&av.DqpDct)&mlx5.MLX5_EXTENDED_UD_AV == 0 {
 		return false
 	}
-	r.Route, r.DestQP, r.QKey = route, get32(&av.DqpDct)&roce.PSNMask, get32(&av.QKey)
+	r.Route, r.DestQP, r.QKey = route, mellanox.Get32(&av.DqpDct)&roce.PSNMask, mellanox.Get32(&av.QKey)
 	if !dev.InfiniBand() {
 		r.Route.SrcPort = path.DLID
 		if av.RMAC != roce.MAC(route.Dst) {
 			r.Route.Dst = verbs.GID{} // a frame for the wrong MAC reaches no one
 		}
-	}
-	return true
-}
-
-// decodeData reads one inline segment, or any number of pointers.
-func decodeData(r *engine.Request, b []byte) bool {
-	if len(b) > 0 && binary.BigEndian.Uint32(b)&mlx5.MLX5_INLINE_SEG != 0 {
-		end := 4 + int(binary.BigEndian.Uint32(b)&0x3ff)
-		if (end+segment-1)&^(segment-1) != len(b) {
-			return false
-		}
-		r.Inline = append(r.Inline, b[4:end]...)
-		return true
-	}
-	for ; len(b) > 0; b = b[segment:] {
-		if b[0]&0x80 != 0 {
-			return false
-		}
-		r.SGEs = append(r.SGEs, dataSegment(b))
 	}
 	return true
 }

@@ -2,7 +2,6 @@ package connectx
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 	"slices"
 	"syscall"
@@ -10,6 +9,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/driver"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 )
 
 const (
@@ -177,8 +177,7 @@ func (ctx *context) mapUAR(command, index int) (*dma.Mapping, error) {
 // doorbell acts on a write to a UAR. A card ignores one that names a queue of
 // another UAR.
 func (ctx *context) doorbell(uar, off int, value uint64) {
-	b := dma.BytesOf(&value)
-	high, low := binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[4:])
+	high, low := mellanox.Words(value)
 	switch {
 	case ctx.closed:
 	case off == mlx5.MLX5_CQ_DOORBELL:

@@ -4,6 +4,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -16,15 +17,15 @@ func (q *qp) decodeUMR(r *engine.Request, b []byte) bool {
 		return false
 	}
 	ctrl, key, list := dma.View[mlx5.WQEUMRCtrlSeg](b), dma.View[mlx5.WQEMKeyContextSeg](b[ctrlLen:]), b[ctrlLen+keyLen:]
-	if ctrl.Flags&mlx5.MLX5_WQE_UMR_CTRL_FLAG_INLINE == 0 || get64(&ctrl.MKeyMask)&needed != needed {
+	if ctrl.Flags&mlx5.MLX5_WQE_UMR_CTRL_FLAG_INLINE == 0 || mellanox.Get64(&ctrl.MKeyMask)&needed != needed {
 		return false
 	}
-	bind := engine.Binding{Window: r.Imm, Tag: uint8(get32(&key.QPNMKey))}
+	bind := engine.Binding{Window: r.Imm, Tag: uint8(mellanox.Get32(&key.QPNMKey))}
 	if key.Free&mlx5.MLX5_WQE_MKEY_CONTEXT_FREE == 0 {
 		if len(list) < segment {
 			return false
 		}
-		bind.Region, bind.IOVA = dataSegment(list), get64(&key.StartAddr)
+		bind.Region, bind.IOVA = mellanox.DataSegment(list), mellanox.Get64(&key.StartAddr)
 		if (bind.IOVA^bind.Region.Addr)%8 != 0 { // an atomic through it would not be aligned
 			return false
 		}

@@ -29,7 +29,24 @@ type Identity struct {
 	ABIVersion int
 	Type       string // hca_type
 	Attr       abi.ExQueryDeviceResp
+	Vectors    uint32 // completion vectors
+	MaxMTU     verbs.MTU
+	Speed      Speed
+	// PlainMRs says that the driver can neither register a dma-buf nor change an MR.
+	PlainMRs bool
 }
+
+// Speed is that of a port's four lanes.
+type Speed struct {
+	code uint8
+	rate string // as sysfs has it
+}
+
+// The speeds.
+var (
+	SDR = Speed{1, "10 Gb/sec (4X SDR)"}
+	EDR = Speed{32, "100 Gb/sec (4X EDR)"}
+)
 
 // Context is a Card's state for one client. Each New method answers the driver
 // data of a command whose common part has passed the checks.

@@ -7,8 +7,6 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 )
 
-const compVectors = 4
-
 func (c *Call) newContext() error {
 	f := c.File
 	if f.context != nil {
@@ -28,7 +26,7 @@ func getContext(c *Call, _ *abi.GetContext, resp *abi.GetContextResp) error {
 		return err
 	}
 	fd, err := c.newAsyncFile()
-	resp.AsyncFD, resp.NumCompVectors = uint32(fd), compVectors
+	resp.AsyncFD, resp.NumCompVectors = uint32(fd), c.File.Device.Card.Identity().Vectors
 	return err
 }
 
@@ -39,7 +37,7 @@ var contextAttrs = []AttrSpec{
 }
 
 func (c *Call) describeContext() error {
-	if err := Put[uint32](c, abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, compVectors); err != nil {
+	if err := Put(c, abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, c.File.Device.Card.Identity().Vectors); err != nil {
 		return err
 	}
 	return Put[uint64](c, abi.UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, abi.IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS)

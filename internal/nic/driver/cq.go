@@ -66,7 +66,7 @@ func exCreateCQ(c *Call, req *abi.ExCreateCQ, resp *abi.ExCreateCQResp) error {
 
 func (c *Call) newCQ(req *abi.ExCreateCQ, resp *abi.CreateCQResp) error {
 	f := c.File
-	if req.CompVector >= compVectors || req.CQE > f.Device.Card.Identity().Attr.Base.MaxCQE {
+	if id := f.Device.Card.Identity(); req.CompVector >= id.Vectors || req.CQE > id.Attr.Base.MaxCQE {
 		return syscall.EINVAL
 	}
 	cq := &CQ{

@@ -148,6 +148,9 @@ var regDMABufMethod = Method{
 }
 
 func regDMABuf(c *Call) error {
+	if c.File.Device.Card.Identity().PlainMRs {
+		return syscall.EOPNOTSUPP
+	}
 	const allowed = verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite | verbs.RemoteAtomic | verbs.RelaxedOrdering
 	access, err := c.flags(abi.UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, uint32(allowed))
 	if err != nil {

@@ -69,7 +69,7 @@ func (m modification) checkValues() error {
 		m.has(abi.IBV_QP_STATE) && m.QPState > abi.IBV_QPS_ERR,
 		m.has(curState) && m.CurQPState > abi.IBV_QPS_ERR,
 		m.has(pkey) && m.PKeyIndex != 0,
-		m.has(abi.IBV_QP_PATH_MTU) && (m.PathMTU < abi.IBV_MTU_256 || m.PathMTU > abi.IBV_MTU_4096),
+		m.has(abi.IBV_QP_PATH_MTU) && (m.PathMTU < abi.IBV_MTU_256 || m.PathMTU > mtuCode(int(m.qp.file.Device.Card.Identity().MaxMTU))),
 		m.has(abi.IBV_QP_MAX_QP_RD_ATOMIC) && m.MaxRdAtomic > engine.MaxReads,
 		m.has(peerReads) && m.MaxDestRdAtomic > engine.MaxReads:
 		return syscall.EINVAL

@@ -44,13 +44,14 @@ func queryPort(c *Call, req *abi.QueryPort, resp *abi.QueryPortResp) error {
 
 func (d *Device) portAttr() abi.QueryPortResp {
 	const (
-		width4X, speedEDR    = 2, 32
+		width4X              = 2
 		physDisabled, physUp = 3, 5
 	)
+	id := d.Card.Identity()
 	a := abi.QueryPortResp{
 		PortCapFlags: abi.IB_UVERBS_PCF_CM_SUP, MaxMsgSz: engine.MaxMessage, GIDTblLen: GIDTableLen, PKeyTblLen: 1,
-		State: abi.IBV_PORT_ACTIVE, PhysState: physUp, MaxMTU: abi.IBV_MTU_4096, ActiveMTU: mtuCode(int(d.Port.MTU())),
-		MaxVLNum: 1, ActiveWidth: width4X, ActiveSpeed: speedEDR, LinkLayer: abi.IBV_LINK_LAYER_INFINIBAND,
+		State: abi.IBV_PORT_ACTIVE, PhysState: physUp, MaxMTU: mtuCode(int(id.MaxMTU)), ActiveMTU: mtuCode(int(d.Port.MTU())),
+		MaxVLNum: 1, ActiveWidth: width4X, ActiveSpeed: id.Speed.code, LinkLayer: abi.IBV_LINK_LAYER_INFINIBAND,
 	}
 	if d.InfiniBand() {
 		a.LID, a.SMLID = d.Port.LID(), 1

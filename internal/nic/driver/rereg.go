@@ -11,6 +11,8 @@ import (
 func reregMR(c *Call, req *abi.ReregMR, resp *abi.ReregMRResp) error {
 	const known = abi.IBV_REREG_MR_CHANGE_TRANSLATION | abi.IBV_REREG_MR_CHANGE_PD | abi.IBV_REREG_MR_CHANGE_ACCESS
 	switch {
+	case c.File.Device.Card.Identity().PlainMRs:
+		return syscall.EOPNOTSUPP
 	case req.Flags == 0:
 		return syscall.EINVAL
 	case req.Flags&^known != 0:

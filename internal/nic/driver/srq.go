@@ -27,6 +27,9 @@ func (s *SRQ) destroy() {
 	s.pd.users--
 }
 
+// PD returns the number of the SRQ's protection domain.
+func (s *SRQ) PD() uint32 { return s.pd.Num }
+
 // Limited reports whether the SRQ waits to fall below a limit.
 func (s *SRQ) Limited() bool { return s.limit != 0 }
 

@@ -31,7 +31,7 @@ func (d *Device) Sysfs() map[string]string {
 		"ports/1/state":      "4: ACTIVE",
 		"ports/1/phys_state": "5: LinkUp",
 		"ports/1/link_layer": "Ethernet",
-		"ports/1/rate":       "100 Gb/sec (4X EDR)",
+		"ports/1/rate":       id.Speed.rate,
 		"ports/1/lid":        fmt.Sprintf("%#x", d.Port.LID()),
 		"ports/1/pkeys/0":    "0xffff",
 	}

@@ -70,7 +70,7 @@ func NewPort(cfg Config) (*Port, error) {
 		cfg: cfg, fabric: cfg.Fabric, window: math.MaxInt, burst: 64, minPatience: time.Millisecond,
 		qps: make(map[uint32]*QP), keys: make(map[uint32]*Key),
 		// Two NICs that numbered their QPs alike would hide a program's mix-ups.
-		lastQPN: firstQPN + rand.Uint32N(0x1000),
+		lastQPN: FirstQPN + rand.Uint32N(0x1000),
 	}
 	p.epoch, p.cfg.GIDs = time.Now(), nil
 	if cfg.Wire != nil {

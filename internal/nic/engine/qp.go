@@ -12,7 +12,7 @@ const (
 	MaxMessage = 1 << 30
 	MaxReads   = 16 // and atomics, in flight on one QP
 
-	firstQPN = 0x100 // below are the management QPs
+	FirstQPN = 0x100 // below are the management QPs
 )
 
 // QPConfig is what never changes in a QP.
@@ -67,7 +67,7 @@ type QP struct {
 // NewQP returns a QP in RESET, with a number that has not been used lately.
 func (p *Port) NewQP(cfg QPConfig) *QP {
 	for {
-		p.lastQPN = max((p.lastQPN+1)%roce.PSNMask, firstQPN) // all ones means multicast
+		p.lastQPN = max((p.lastQPN+1)%roce.PSNMask, FirstQPN) // all ones means multicast
 		if p.qps[p.lastQPN] == nil {
 			break
 		}
