@@ -40,7 +40,7 @@ func agentOnLinux(t *testing.T) {
 	const base = "http://127.0.0.1:18791"
 	awaitPage(t, base+"/probe?target="+testenv.GuestIPv4, "\nprobe_success 1\n")
 	awaitPage(t, base+"/metrics", `adverb_port_stat_total{device="rxe0",name="sent_pkts",port="1"} `)
-	shell(t, "rdma link delete rxe0") // which waits for the agent to let go
+	shell(t, "rdma link delete rxe0")                                                       // which waits for the agent to let go
 	awaitPage(t, base+"/probe?target="+testenv.GuestIPv4, "open rxe0: no such RDMA device") // siw0 does not take its place
 	awaitPage(t, base+"/metrics", "\nadverb_device_up 0\n")
 	shell(t, "rdma link add rxe0 type rxe netdev eth0")

@@ -45,6 +45,7 @@ The exit status is 0 on success, 1 for a failure or loss, and 2 for wrong usage.
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results as JSON")
 	root.AddCommand(
 		a.agentCommand(),
+		a.benchCommand(),
 		a.clockCommand(),
 		a.devicesCommand(),
 		a.doctorCommand(),

@@ -1,0 +1,162 @@
+package perftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+const (
+	// grace is how long packets may trail the peer's word that it is done.
+	grace = 2 * time.Second
+	// A loop looks at the clock and the peer only once in so many turns.
+	turnsPerLook = 64
+	// nap is the longest wait for an event between two looks.
+	nap = 50 * time.Millisecond
+)
+
+// pump is the state of a measuring loop's polling and of its watch on the peer.
+// Times are since epoch.
+type pump struct {
+	wcs   [16]verbs.WC
+	epoch time.Time
+	now   time.Duration // as last read
+	turns uint
+	moved bool // since the last look
+	// movedAt and goneAt are when a look last saw progress, and first saw a hang-up.
+	movedAt, goneAt time.Duration
+
+	napping context.Context
+	wake    context.CancelFunc
+}
+
+func (p *pump) clock() time.Duration {
+	p.now = time.Since(p.epoch)
+	return p.now
+}
+
+func (p *pump) idle() time.Duration { return p.now - p.movedAt }
+
+// start begins a run. The function that it returns ends it.
+func (p *pump) start() (stop func()) {
+	*p = pump{epoch: time.Now(), goneAt: forever, wake: func() {}}
+	return func() { p.wake() }
+}
+
+// turn returns the completions that there are, all successful. With events it
+// waits a little for one. It fails if ctx has ended, or the peer is gone or stalled.
+func (s *session) turn(ctx context.Context) ([]verbs.WC, error) {
+	var n int
+	var err error
+	if s.Events {
+		n, err = s.sleep(ctx)
+	} else {
+		n, err = s.q.cq.Poll(s.wcs[:])
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i := range n {
+		if s.wcs[i].Status != verbs.StatusSuccess {
+			return nil, s.failure(s.wcs[i])
+		}
+		s.moved = true
+	}
+	if s.turns++; s.turns%turnsPerLook == 0 || s.Events && n == 0 {
+		err = s.look(ctx)
+	}
+	return s.wcs[:n], err
+}
+
+func (s *session) sleep(ctx context.Context) (int, error) {
+	if s.napping == nil || s.napping.Err() != nil {
+		s.wake()
+		s.napping, s.wake = context.WithTimeout(ctx, nap)
+	}
+	n, err := s.q.cq.Wait(s.napping, s.wcs[:])
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = ctx.Err()
+	}
+	return n, err
+}
+
+func (s *session) look(ctx context.Context) error {
+	if s.clock(); s.moved {
+		s.moved, s.movedAt = false, s.now
+	}
+	if s.goneAt == forever && s.ctl.gone.Load() {
+		s.goneAt = s.now
+	}
+	switch {
+	case s.now-s.goneAt > grace:
+		return errLeft
+	case s.idle() <= s.Timeout:
+		return ctx.Err()
+	case s.Type != verbs.RC:
+		return fmt.Errorf("%w, or a message was lost, which %v does not send again: nothing came for %v", ErrStalled, s.Type, s.Timeout)
+	}
+	return fmt.Errorf("%w: nothing completed for %v; give both ends the same test and options, or raise --timeout", ErrStalled, s.Timeout)
+}
+
+var errLeft = fmt.Errorf("%w in the middle of the test: see its output, and give both ends the same options", ErrHungUp)
+
+// failure explains a failed completion.
+func (s *session) failure(wc verbs.WC) error {
+	// A flush is only a symptom. The CQ gives the cause once it has been emptied.
+	for wc.Status == verbs.StatusFlushed {
+		n, err := s.q.cq.Poll(s.wcs[:])
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			break
+		}
+	}
+	switch wc.Status {
+	case verbs.StatusRemoteAccess, verbs.StatusRemoteInvalidRequest, verbs.StatusRemoteOp, verbs.StatusLocalLength, verbs.StatusLocalQPOp:
+		return fmt.Errorf("%w\nBoth ends need the same test, and the same -s or -a", wc.Err())
+	default:
+		if s.ctl.gone.Load() {
+			return errLeft
+		}
+		return fmt.Errorf("%v: %w", s.q.lanes[wc.ID&laneMask].qp, wc.Err())
+	}
+}
+
+// Progress lets another goroutine watch a test.
+type Progress struct {
+	run  atomic.Pointer[Status]
+	done atomic.Int64
+}
+
+// Status is how far the present run has come. The target of reads and writes knows
+// only Began.
+type Status struct {
+	Began       time.Time
+	Size        int
+	Done, Total int64         // messages; Total is zero in a timed run
+	Duration    time.Duration // of a timed run
+}
+
+// Status returns false before the first run.
+func (p *Progress) Status() (Status, bool) {
+	run := p.run.Load()
+	if run == nil {
+		return Status{}, false
+	}
+	s := *run
+	s.Done = p.done.Load()
+	return s, true
+}
+
+func (p *Progress) begin(size int, total int64, d time.Duration) {
+	if d > 0 {
+		total = 0
+	}
+	p.done.Store(0)
+	p.run.Store(&Status{Began: time.Now(), Size: size, Total: total, Duration: d})
+}

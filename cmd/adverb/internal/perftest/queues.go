@@ -1,0 +1,297 @@
+package perftest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// maxBuffer is the most that PD.AllocMR gives.
+const maxBuffer = 4 << 30
+
+// lane is one QP, with its part of the buffers.
+type lane struct {
+	qp         *adverb.QP
+	ours, peer key
+	dest       verbs.Dest // for UD
+	base       int        // of its slot in each MR
+
+	posted, completed int64 // in this run
+	sendAt, recvAt    int   // the next offsets in its slots
+	owed              int   // receives to post
+	seenPSN           uint32
+}
+
+// queues is what a session holds on the device.
+type queues struct {
+	pd *adverb.PD
+	cq *adverb.CQ
+	// local is what our requests name, and target what the peer's reach. An end
+	// has only those that it needs.
+	local, target *adverb.MR
+	slot          int // bytes of each for one lane
+	lanes         []lane
+	inline        int
+	stamped       bool
+	owned         []io.Closer
+}
+
+func (q *queues) close() {
+	for _, c := range slices.Backward(q.owned) {
+		_ = c.Close() // the device's Close takes whatever is left
+	}
+	*q = queues{}
+}
+
+// CheckDevice reports why dev cannot run the test from src.
+func (t *Test) CheckDevice(dev *adverb.Device, src verbs.Source) error {
+	_, _, err := t.findPort(dev, src)
+	return err
+}
+
+func (t *Test) findPort(dev *adverb.Device, src verbs.Source) (gid verbs.GIDEntry, port verbs.PortInfo, err error) {
+	info := dev.Info()
+	needs := map[verbs.QPType]verbs.Features{verbs.UC: verbs.FeatureUC, verbs.UD: verbs.FeatureUD}[t.Type]
+	if t.verb() == atomics {
+		needs |= verbs.FeatureAtomics
+	}
+	if info.Transport == verbs.TransportIWARP {
+		return gid, port, fmt.Errorf("%s is an iWARP device, which connects only by rdma_cm, and adverb bench lacks -R", info.Name)
+	}
+	if !info.Features.Has(needs) {
+		return gid, port, fmt.Errorf("%s lacks %v, which this test needs", info.Name, needs)
+	}
+	if gid, err = dev.ResolveSource(src); err != nil {
+		return gid, port, err
+	}
+	switch port, err = dev.Port(gid.Port); {
+	case err != nil:
+	case port.State != verbs.PortActive:
+		err = fmt.Errorf("port %d of %s is %v: check the cable, and the network interface or the subnet manager", gid.Port, info.Name, port.State)
+	case t.Path.MTU > port.MTU:
+		err = fmt.Errorf("-m %d is above the MTU of %s, which is %d", t.Path.MTU, info.Name, port.MTU)
+	case int64(t.Size) > int64(port.MaxMessage):
+		err = fmt.Errorf("-s %d is above the %d bytes that %s carries in a message", t.Size, port.MaxMessage, info.Name)
+	}
+	return gid, port, err
+}
+
+// allocate makes the queues. A device may refuse what nobody asked for, stamps and
+// the default inline size, and then does without.
+func (s *session) allocate(largest int) error {
+	stamped := s.Latency && s.posts() && hasTicks(s.dev)
+	inline := min(s.Test.inline(), largest)
+	err := s.build(largest, inline, stamped)
+	if stamped && errors.Is(err, errors.ErrUnsupported) {
+		stamped = false
+		err = s.build(largest, inline, stamped)
+	}
+	if err != nil && s.Inline == Auto && inline > 0 {
+		err = s.build(largest, 0, stamped)
+	}
+	return err
+}
+
+func (s *session) build(largest, inline int, stamped bool) (err error) {
+	q := &s.q
+	q.close()
+	q.inline, q.stamped = inline, stamped
+	// perftest moves small messages about within a page.
+	q.slot = roundUp(max(largest+s.header(), s.page), s.cacheLine)
+	if total := int64(q.slot) * int64(s.QPs); total > maxBuffer {
+		return fmt.Errorf("%d QPs with %d bytes each need more than 4 GiB of buffers: lower -q or -s", s.QPs, q.slot)
+	}
+	if q.pd, err = s.dev.NewPD(); err != nil {
+		return err
+	}
+	q.owned = append(q.owned, q.pd)
+
+	config := adverb.QPConfig{
+		Type: s.Type, Source: s.source, SendDepth: 1, RecvDepth: 1, MaxInline: max(inline, 1), PKeyIndex: s.PKeyIndex,
+	}
+	if s.posts() {
+		if !s.Latency {
+			config.SendDepth = s.SendDepth
+		}
+		if q.local, err = s.newBuffer(0); err != nil {
+			return err
+		}
+	}
+	if s.peerPosts() {
+		config.Access = [...]verbs.Access{write: verbs.RemoteWrite, read: verbs.RemoteRead, atomics: verbs.RemoteAtomic}[s.verb()]
+		if q.target, err = s.newBuffer(config.Access); err != nil {
+			return err
+		}
+	}
+	owed := 0
+	if s.receives() {
+		owed = s.recvDepth(s.dev.Info().Limits)
+		config.RecvDepth = owed
+	}
+
+	cq := adverb.CQConfig{Depth: s.QPs * (config.SendDepth + config.RecvDepth), SingleThreaded: true, Vector: s.Vector}
+	if stamped {
+		cq.Timestamps = adverb.RawTicks
+	}
+	if q.cq, err = s.dev.NewCQ(cq); err != nil {
+		return fmt.Errorf("%w (-q, -t and -r set its depth)", err)
+	}
+	q.owned = append(q.owned, q.cq)
+	config.SendCQ, config.RecvCQ = q.cq, q.cq
+	for i := range s.QPs {
+		l := lane{base: i * q.slot, owed: owed}
+		if l.qp, err = q.pd.NewQP(config); err != nil {
+			return err
+		}
+		q.owned = append(q.owned, l.qp)
+		l.ours = s.keyOf(&l)
+		q.lanes = append(q.lanes, l)
+	}
+	return nil
+}
+
+func (s *session) newBuffer(access verbs.Access) (*adverb.MR, error) {
+	if !s.Latency && !s.StrictOrdering {
+		access |= verbs.RelaxedOrdering
+	}
+	mr, err := s.q.pd.AllocMR(s.q.slot*s.QPs, verbs.LocalWrite|access)
+	if err != nil {
+		return nil, err
+	}
+	s.q.owned = append(s.q.owned, mr)
+	// Untouched pages could all be one page of zeros, which would flatter a software
+	// NIC. But write-lat watches for a byte to change from zero.
+	if !s.Latency || s.Op != verbs.OpWrite {
+		_, _ = rand.NewChaCha8([32]byte{}).Read(mr.Bytes()) // never fails
+	}
+	return mr, nil
+}
+
+func (s *session) keyOf(l *lane) key {
+	e := l.qp.Endpoint()
+	k := key{lid: e.LID, reads: 1, qpn: e.QPN, psn: e.PSN, hasGID: s.useGID, gid: e.GID}
+	if s.fetches() {
+		k.reads = min(cmp.Or(s.Path.MaxReads, e.MaxPeerReads), e.MaxPeerReads)
+	}
+	if s.q.target != nil && s.Op != verbs.OpSend {
+		remote := s.q.target.Remote(l.base, 0)
+		k.rkey, k.addr = remote.RKey, remote.Addr
+	}
+	return k
+}
+
+// connect joins a lane to the QP that its peer key describes.
+func (s *session) connect(l *lane, mtu verbs.MTU) error {
+	ours, theirs := l.ours.gid.Addr(), l.peer.gid.Addr()
+	switch {
+	case l.ours.hasGID != l.peer.hasGID:
+		return errors.New("only one end has a GID: on InfiniBand give -x to both or neither, and do not pair it with RoCE")
+	case l.ours.hasGID && ours.Is4() != theirs.Is4():
+		return fmt.Errorf("this end has the GID %v and the peer %v: choose the same IP version with -x", ours, theirs)
+	case s.fetches() && l.peer.reads == 0:
+		return errors.New("the peer accepts no reads or atomics: give both ends the same test")
+	}
+	peer := verbs.Endpoint{
+		Type: s.Type, GID: l.peer.gid, LID: l.peer.lid, QPN: l.peer.qpn, PSN: l.peer.psn, MTU: mtu, MaxPeerReads: l.peer.reads,
+	}
+	if s.Type != verbs.UD {
+		o := s.Path
+		o.MTU, o.MaxReads = mtu, min(l.ours.reads, l.peer.reads, s.dev.Info().Limits.MaxReads)
+		l.seenPSN = peer.PSN
+		return l.qp.Connect(peer, &o)
+	}
+	path := peer.Path()
+	path.Source, path.SL, path.TrafficClass = s.source, s.Path.SL, s.Path.TrafficClass
+	path.HopLimit, path.FlowLabel = s.Path.HopLimit, s.Path.FlowLabel
+	ah, err := s.q.pd.NewAH(path)
+	if err != nil {
+		return err
+	}
+	s.q.owned = append(s.q.owned, ah)
+	l.dest = ah.Dest(peer.QPN, verbs.DefaultQKey)
+	return nil
+}
+
+// peerBusy reports whether a QP has had packets since the last call. It is the
+// only sign of reads and writes at their target.
+func (q *queues) peerBusy() bool {
+	busy := false
+	for i := range q.lanes {
+		l := &q.lanes[i]
+		if attr, err := l.qp.Query(); err == nil && attr.RecvPSN != l.seenPSN && attr.State == verbs.StateRTS {
+			l.seenPSN, busy = attr.RecvPSN, true
+		}
+	}
+	return busy
+}
+
+// header returns the bytes that precede a message in its receive.
+func (s *session) header() int {
+	if s.Type == verbs.UD {
+		return verbs.GRHLen
+	}
+	return 0
+}
+
+// request returns a request for size bytes at the start of the lane's slots.
+func (s *session) request(l *lane, size int) verbs.SendWR {
+	wr := verbs.SendWR{Op: s.Op, Dest: l.dest, Remote: verbs.RemoteBuf{Addr: l.peer.addr, RKey: l.peer.rkey}}
+	if s.Op == verbs.OpFetchAdd {
+		wr.Value = 1
+	}
+	if size <= s.q.inline {
+		wr.Inline = s.q.local.Bytes()[l.base:][:size]
+	} else {
+		wr.Buf = s.q.local.SGE(l.base, size)
+	}
+	return wr
+}
+
+// stride spreads small messages over the cache lines of a page, as perftest does,
+// so that the NIC and the CPU do not contend for one.
+type stride struct{ step, last int }
+
+func (s *session) strideOf(size int) stride {
+	step := roundUp(size, s.cacheLine)
+	return stride{step, s.page - step}
+}
+
+func (st stride) after(offset int) int {
+	if offset += st.step; offset <= st.last {
+		return offset
+	}
+	return 0
+}
+
+func roundUp(n, to int) int { return (n + to - 1) / to * to }
+
+// replenish posts the receives that lane i is owed, in whole lists. Each has room
+// for the largest message, so that it may outlast its run.
+func (s *session) replenish(i int) error {
+	l := &s.q.lanes[i]
+	for ; l.owed >= len(s.recvList); l.owed -= len(s.recvList) {
+		for j := range s.recvList {
+			s.recvList[j] = verbs.RecvWR{ID: uint64(i), Buf: s.q.target.SGE(l.base+l.recvAt, s.recvLen)}
+			l.recvAt = s.recvStride.after(l.recvAt)
+		}
+		if _, err := l.qp.PostRecv(s.recvList...); err != nil {
+			return fmt.Errorf("post a receive: %w", err)
+		}
+	}
+	return nil
+}
+
+// received checks a receive, and owes its lane another.
+func (s *session) received(wc *verbs.WC, size int) error {
+	if got := int(wc.Len) - s.header(); got != size {
+		return fmt.Errorf("the peer sends messages of %d bytes, and this end expects %d: give both the same -s or -a", got, size)
+	}
+	s.q.lanes[wc.ID].owed++
+	return nil
+}
