@@ -1,6 +1,6 @@
 // Package dma holds what a device and a Go program share: pinned memory,
 // mappings of device pages, barriers and doorbell registers. All the assembly
-// is here.
+// is here, so the software NIC's CRC is too.
 package dma
 
 import (

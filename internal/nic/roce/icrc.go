@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"sync"
+
+	"github.com/adverb-rdma/adverb/internal/dma"
 )
 
 // A Sealer computes ICRCs: a CRC-32 of a packet and its IP and UDP headers, with
@@ -11,6 +13,7 @@ import (
 // one goroutine.
 type Sealer struct {
 	head [80]byte // here, as it would escape from a stack
+	crc  dma.CRC
 }
 
 func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
@@ -31,7 +34,7 @@ func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
 	n := min(max(64, (start+bthLen+15)&^15)-start, len(body))
 	b = append(b, body[:n]...)
 	b[start+4] = ones // the congestion bits
-	return crc32.Update(crc32.ChecksumIEEE(b), crc32.IEEETable, body[n:])
+	return s.crc.Update(crc32.ChecksumIEEE(b), body[n:])
 }
 
 // Seal writes the ICRC of a datagram that Append made. id is the one that its

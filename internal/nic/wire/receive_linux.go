@@ -18,12 +18,14 @@ type receiver struct {
 	// expect is how many datagrams to ask for. Asking for more than there are
 	// costs a second look at the socket, which delays a lone packet.
 	expect int
+	misses uint // empty reads in a row
 	bulk   bool // the last batch began with many packets
 }
 
 const (
-	slotSize = 1 << 16
-	slots    = 8
+	slotSize   = 1 << 16
+	slots      = 8
+	yieldEvery = 64
 )
 
 func (l *link) initReceiver() error {
@@ -51,8 +53,13 @@ func (l *link) Receive(port *engine.Port) bool {
 	n, errno := l.recv.call(unix.SYS_RECVMMSG, l.fd, 0, l.expect)
 	if errno != 0 {
 		l.expect = 1
+		// On a busy host, the peer that a poller waits for may need this very CPU.
+		if l.misses++; l.misses%yieldEvery == 0 {
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		}
 		return false
 	}
+	l.misses = 0
 	sent.Load()
 	l.expect, l.bulk = min(2*n, slots), l.recv.headers[0].n > slotSize/4
 	for i := range n {
