@@ -55,8 +55,13 @@ func doctorOnLinux(t *testing.T) {
 		examine = " $A doctor --json -d rxe0"
 		nobody  = " setpriv --reuid 65534 --regid 65534 --clear-groups"
 		node    = "/dev/infiniband/$(basename $(dirname $(grep -l rxe0 /sys/class/infiniband_verbs/*/ibdev)))"
-		address = testenv.GuestIPv4 + "/24 dev eth0"
+		// The kernel fills the GID table a moment after an address changes.
+		routable = "grep -qs '^0000.*ffff\\|^2001' /sys/class/infiniband/rxe0/ports/1/gids/[0-9]"
+		address  = testenv.GuestIPv4 + "/24 dev eth0"
 	)
+	awaitGID := func(end string) string {
+		return "until grep -qs ffff:c000:" + end + " /sys/class/infiniband/rxe0/ports/1/gids/[0-9]; do sleep 0.05; done;"
+	}
 	// Each line breaks something and runs doctor. Where a cure is a command, mend is that.
 	for _, c := range []struct{ name, line, want, cure, mend string }{
 		{"healthy", "$A doctor --json", "", "", ""},
@@ -69,13 +74,13 @@ func doctorOnLinux(t *testing.T) {
 		{"no rdma_cm node", "rm /dev/infiniband/rdma_cm;" + examine, "warn rdma_cm", "mknod", "CURE"},
 		{"small MTU", "ip link set eth0 mtu 1500;" + examine, "warn mtu", "mtu 4192", "CURE"},
 		{"shared namespace", "unshare -n" + examine, "fail namespace", "hostNetwork", ""},
-		{"link-local", "ip address flush dev eth0 scope global; sleep 0.2;" + examine, "warn gid", "dev eth0", ""},
-		{"MTU of a VLAN", "ip link add v0 link eth0 mtu 1500 type macvlan; ip address add " + testenv.GuestIPv4 + "/24 dev v0; ip link set v0 up; sleep 0.2;" + examine,
+		{"link-local", "ip address flush dev eth0 scope global; while " + routable + "; do sleep 0.05; done;" + examine, "warn gid", "dev eth0", ""},
+		{"MTU of a VLAN", "ip link add v0 link eth0 mtu 1500 type macvlan; ip address add " + testenv.GuestIPv4 + "/24 dev v0; ip link set v0 up;" + awaitGID("0202") + examine,
 			"fail mtu", "v0 mtu 4192", "ip link delete v0; ip address add " + address},
-		{"another namespace's GID comes first", "ip netns add pod; ip link add v0 link eth0 netns pod type macvlan; ip -n pod address add 192.0.2.9/24 dev v0; ip -n pod link set v0 up; sleep 0.2; ip netns exec pod" + examine,
+		{"another namespace's GID comes first", "ip netns add pod; ip link add v0 link eth0 netns pod type macvlan; ip -n pod address add 192.0.2.9/24 dev v0; ip -n pod link set v0 up;" + awaitGID("0209") + "ip netns exec pod" + examine,
 			"warn namespace", "192.0.2.9", "ip -n pod link delete v0; ip netns delete pod"},
 		{"down", "ip link set eth0 down;" + examine, "fail port", "eth0 up", "CURE"},
-		{"mended", nobody + examine, "", "", ""},
+		{"mended", awaitGID("0202") + nobody + examine, "", "", ""},
 		{"exclusive namespace", "rdma system set netns exclusive; unshare -nm sh -c 'mount -t sysfs sys /sys; $A doctor --json'", "fail namespace", "rdma dev set", ""},
 		{"no rdma_ucm", "rmmod rdma_ucm;" + examine, "warn rdma_cm", "modprobe rdma_ucm", ""},
 		{"no device", "rdma link delete rxe0; rdma link delete siw0; rdma system set netns shared; $A doctor --json", "fail devices", "rdma link add", ""},

@@ -96,7 +96,7 @@ func TestReadSnapshotAnyForm(t *testing.T) {
 
 func TestReadSnapshotNamesCause(t *testing.T) {
 	for s, cause := range map[string]string{
-		" \n":                                   "empty",
+		"\t \n \t":                              "empty",
 		"null":                                  "null",
 		"12\n":                                  "not a JSON object",
 		"{}":                                    "no snapshot",
