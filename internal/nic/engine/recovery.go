@@ -68,6 +68,8 @@ func (q *QP) charge() {
 
 // progressed follows the acknowledgement of n more packets.
 func (q *QP) progressed(n int) {
+	// If this overtakes a retry, a doorbell may have rung in vain while that waited.
+	overtaken := q.next < q.acked
 	q.next = max(q.next, q.acked)
 	for q.reads.n > 0 && *q.reads.at(0) <= q.acked {
 		q.reads.drop()
@@ -78,7 +80,7 @@ func (q *QP) progressed(n int) {
 	q.rewound, q.rnrDelay, q.probes = false, 0, 0
 	q.restartTimer()
 	q.charge()
-	if q.cursor < q.pending.n || q.state == verbs.StateSQD {
+	if overtaken || q.cursor < q.pending.n || q.state == verbs.StateSQD {
 		q.Doorbell()
 	}
 }
