@@ -76,6 +76,8 @@ type CQ struct {
 	qps     map[uint32]*QP // that complete here, by number
 	dead    bool           // the queues are flushed, and the ring is abandoned
 
+	reserved int // entries for the flushes of QPs that are leaving an SRQ; under the guard too
+
 	waiters atomic.Int32
 	wakeup  chan struct{} // holds a token when a waiter should look again
 

@@ -65,7 +65,7 @@ func (qp *QP) modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 		qp.send.bar(isNotReady)
 		qp.recv.bar(isNotReady)
 		if mask == verbs.AttrState { // otherwise the kernel may yet refuse
-			qp.leaveSRQ()
+			defer qp.leaveSRQ()()
 		}
 	}
 	if err := d.ctx.ModifyQP(qp.qp.Handle(), &attr, mask, path); err != nil {

@@ -253,7 +253,7 @@ func (qp *QP) Close() error { return qp.h.close() }
 func (qp *QP) destroy() error {
 	qp.send.bar(isClosed)
 	qp.recv.bar(isClosed)
-	qp.leaveSRQ()
+	defer qp.leaveSRQ()()
 	qp.h.dev.qpNumbers.Lock()
 	defer qp.h.dev.qpNumbers.Unlock()
 	err := qp.qp.Destroy()

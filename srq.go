@@ -21,6 +21,10 @@ const defaultSRQDepth = 255
 // SRQ is a shared receive queue (ibv_srq), from which several QPs take their
 // receives. Each receive completes on the RecvCQ of the QP that took it. Those
 // that no QP has taken are never flushed. It is safe for concurrent use.
+//
+// To get back a receive that a QP is filling, its Close and Reset have the NIC flush
+// it. That flushes its sends too, so they deepen a SendCQ that could not hold those.
+// If that CQ cannot be resized, or on rxe, the receive never completes.
 type SRQ struct {
 	guard
 	srq    provider.SRQ
@@ -110,26 +114,54 @@ const lastWQEWait = 100 * time.Millisecond
 
 // leaveSRQ makes a QP that is about to be closed or reset complete the receive that
 // it is in the middle of filling. Only the NIC knows which that is, and it tells
-// only in ERR; otherwise the SRQ would lose the receive and its slot for good.
-func (qp *QP) leaveSRQ() {
+// only in ERR; otherwise the SRQ would lose the receive and its slot for good. Call
+// done once the QP is flushed.
+func (qp *QP) leaveSRQ() (done func()) {
 	d := qp.h.dev
 	if qp.config.SRQ == nil || !qp.view.Load().connected || d.state.Load() != 0 {
-		return
+		return func() {}
 	}
 	// ERR also flushes every send, unsignalled ones too. An overrun would be worse
 	// than the loss, so the CQ must have room for them.
-	if qp.send.cq.Config().Depth <= qp.config.SendDepth {
-		return
-	}
+	cq, entries := qp.send.cq, qp.config.SendDepth+1
 	qp.eachCQ(func(cq *CQ, _ []*workQueue) { cq.flush() })
-	qp.lastWQE.ours.Store(true)
-	if d.ctx.ModifyQP(qp.qp.Handle(), &verbs.QPAttr{State: verbs.StateError}, verbs.AttrState, nil) != nil {
-		return
+	if !cq.reserve(entries) {
+		return func() {}
 	}
+	qp.lastWQE.ours.Store(true)
+	if d.ctx.ModifyQP(qp.qp.Handle(), &verbs.QPAttr{State: verbs.StateError}, verbs.AttrState, nil) == nil {
+		qp.lastWQE.await()
+	}
+	return func() { cq.unreserve(entries) }
+}
+
+func (l *lastWQE) await() {
 	timer := time.NewTimer(lastWQEWait)
 	defer timer.Stop()
 	select {
-	case <-qp.lastWQE.reached:
+	case <-l.reached:
 	case <-timer.C:
 	}
+}
+
+// reserve reports whether the ring has room for n completions beside those reserved
+// already. It grows the ring if it must.
+func (cq *CQ) reserve(n int) bool {
+	cq.lock()
+	defer cq.unlock()
+	info, need := &cq.h.dev.info, cq.reserved+n
+	if depth := cq.ring.Depth(); need > depth {
+		grown := min(depth+need, info.Limits.MaxCQDepth) // the user's own traffic keeps its room
+		if grown < need || !info.Features.Has(verbs.FeatureResize) || cq.resize(grown) != nil {
+			return false
+		}
+	}
+	cq.reserved = need
+	return true
+}
+
+func (cq *CQ) unreserve(n int) {
+	cq.lock()
+	defer cq.unlock()
+	cq.reserved -= n
 }

@@ -3,6 +3,7 @@ package adverb
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,13 +13,21 @@ import (
 
 func TestHalfFilledSRQReceiveIsFlushed(t *testing.T) {
 	for name, end := range map[string]func(*QP) error{"Close": (*QP).Close, "Reset": (*QP).Reset} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { halfFilledSRQReceive(t, end) }) })
+		for _, c := range []struct {
+			name    string
+			depth   int
+			stepped bool
+		}{{"deep CQ", 0, true}, {"shallow CQ", 1, true}, {"NIC at rest", 0, false}} {
+			t.Run(name+"/"+c.name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { halfFilledSRQReceive(t, end, c.depth, c.stepped) })
+			})
+		}
 	}
 }
 
-func halfFilledSRQReceive(t *testing.T, end func(*QP) error) {
+func halfFilledSRQReceive(t *testing.T, end func(*QP) error, depth int, stepped bool) {
 	const size = 8 << 20
-	l := newLoop(t, CQConfig{})
+	l := newLoop(t, CQConfig{Depth: depth})
 	dev := l.cq.h.dev
 	pd := try(dev.NewPD())(t)
 	srq, mr := try(pd.NewSRQ(SRQConfig{Depth: 1}))(t), try(pd.AllocMR(2*size, verbs.LocalWrite))(t)
@@ -41,15 +50,18 @@ func halfFilledSRQReceive(t *testing.T, end func(*QP) error) {
 		t.Fatal("the whole message arrived in one step")
 	}
 
+	sends := fillSendQueue(t, receiver)
 	start, done := time.Now(), make(chan error)
 	go func() { done <- end(receiver) }()
-	synctest.Wait()
-	l.run()
-	if err := <-done; err != nil || time.Since(start) != 0 {
+	if synctest.Wait(); stepped {
+		l.run()
+	}
+	if err := <-done; err != nil || stepped && time.Since(start) != 0 {
 		t.Fatalf("got %v after %v", err, time.Since(start))
 	}
-	if wc, err := l.cq.StartPoll(); wc.ID != 7 || wc.Status != verbs.StatusFlushed || err != nil {
-		t.Errorf("the receive completed as %+v, %v", wc, err)
+	wcs := flushed(t, l.cq, sends+1)
+	if !slices.ContainsFunc(wcs, func(wc verbs.WC) bool { return wc.ID == 7 && wc.Op == verbs.OpRecv }) {
+		t.Error("the receive did not complete")
 	}
 	if _, err := srq.PostRecv(verbs.RecvWR{}); err != nil {
 		t.Errorf("the SRQ has lost its slot: %v", err)
@@ -59,4 +71,48 @@ func halfFilledSRQReceive(t *testing.T, end func(*QP) error) {
 	if event, err := dev.NextEvent(ctx); err == nil {
 		t.Errorf("the user got %v", event)
 	}
+}
+
+// fillSendQueue posts sends that yield completions only if they are flushed.
+func fillSendQueue(t *testing.T, qp *QP) int {
+	wr := verbs.SendWR{Op: verbs.OpSend, Flags: verbs.Unsignaled}
+	return try(qp.PostSend(slices.Repeat([]verbs.SendWR{wr}, qp.Config().SendDepth)...))(t)
+}
+
+// flushed needs cq to hold n flushed completions and no more, and to be alive.
+func flushed(t *testing.T, cq *CQ, n int) []verbs.WC {
+	t.Helper()
+	synctest.Wait() // for the event of an overrun
+	wcs := make([]verbs.WC, n+1)
+	wcs = wcs[:try(cq.Poll(wcs))(t)]
+	if len(wcs) != n || slices.ContainsFunc(wcs, func(wc verbs.WC) bool { return wc.Status != verbs.StatusFlushed }) {
+		t.Fatalf("got %d completions, want %d that are all flushed", len(wcs), n)
+	}
+	try(cq.Poll(wcs))(t)
+	return wcs
+}
+
+func TestQPsThatLeaveAnSRQAtOnceDoNotOverrunTheirCQ(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLoop(t, CQConfig{})
+		srq := try(l.qp.pd.NewSRQ(SRQConfig{}))(t)
+		const qps = 8
+		done, sends := make(chan error), 0
+		for range qps {
+			qp := try(l.qp.pd.NewQP(QPConfig{SendCQ: l.cq, RecvCQ: l.cq, SRQ: srq}))(t)
+			if err := qp.Connect(qp.Endpoint(), nil); err != nil {
+				t.Fatal(err)
+			}
+			sends += fillSendQueue(t, qp)
+			go func() { done <- qp.Close() }()
+			synctest.Wait()
+		}
+		l.run()
+		for range qps {
+			if err := <-done; err != nil {
+				t.Error(err)
+			}
+		}
+		flushed(t, l.cq, sends)
+	})
 }

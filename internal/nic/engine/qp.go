@@ -80,7 +80,7 @@ func (p *Port) NewQP(cfg QPConfig) *QP {
 // QP returns the QP of that number, or nil.
 func (p *Port) QP(num uint32) *QP { return p.qps[num] }
 
-// Close destroys the QP. It makes no more completions.
+// Close destroys the QP. It makes no completions afterwards.
 func (q *QP) Close() {
 	q.SetState(verbs.StateReset)
 	delete(q.port.qps, q.num)
@@ -118,8 +118,12 @@ func (q *QP) reset(was verbs.QPState) {
 	if q.replies.n == 0 {
 		q.answer()
 	}
-	if was == verbs.StateError && q.cfg.SRQPD == 0 {
+	switch {
+	case was != verbs.StateError:
+	case q.cfg.SRQPD == 0:
 		q.port.removeFailed(q)
+	case q.holdsReceive: // a card would have flushed it too, and nobody else can
+		q.flushReceive()
 	}
 	q.port.inFlight -= q.charged
 	q.port.setDeadline(q, 0)
