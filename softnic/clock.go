@@ -22,5 +22,6 @@ func (n *NIC) SlewClock(ppb int64) error { return n.nic.SlewClock(ppb) }
 
 // AdvanceClock lets d pass at once on this NIC: the counter runs, the page is
 // refreshed, delayed packets arrive and retries time out. Time does not go
-// back, so a negative d does nothing. It serves a model without a clock too.
+// back, so a negative d does nothing, and all calls together let at most a century
+// pass. It serves a model without a clock too.
 func (n *NIC) AdvanceClock(d time.Duration) { n.nic.AdvanceClock(d) }

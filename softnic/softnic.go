@@ -47,7 +47,7 @@ type Config struct {
 	// MTU is the port's. The default is the model's largest, or on the wire the most that the
 	// network interface carries.
 	MTU verbs.MTU
-	// Latency is the least time that a packet from this NIC is under way.
+	// Latency is the least time that a packet from this NIC is under way, up to a day.
 	Latency time.Duration
 	// Manual makes the NIC send, receive and time out only within Step.
 	Manual bool

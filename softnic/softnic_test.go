@@ -2,12 +2,16 @@ package softnic
 
 import (
 	"errors"
+	"math"
 	"net/netip"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/adverb-rdma/adverb"
 )
 
 func TestBadConfigNamesTheCause(t *testing.T) {
@@ -21,15 +25,16 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 		cfg   Config
 		errno syscall.Errno
 	}{
-		"already open": {Config{Name: first.Name()}, syscall.EEXIST},
-		"another NIC":  {Config{Addr: first.Addr(), Fabric: fabric}, syscall.EADDRINUSE},
-		"slash":        {Config{Name: "a/b"}, syscall.EINVAL},
-		"model":        {Config{Model: 99}, syscall.EINVAL},
-		"MTU 1500":     {Config{MTU: 1500}, syscall.EINVAL},
-		"negative":     {Config{Latency: -time.Second}, syscall.EINVAL},
-		"single host":  {Config{Addr: netip.IPv4Unspecified()}, syscall.EINVAL},
-		"clock mode":   {Config{Clock: ClockConfig{Mode: 9}}, syscall.EINVAL},
-		"kHz":          {Config{Clock: ClockConfig{Hz: 1_000_001}}, syscall.EINVAL},
+		"already open":  {Config{Name: first.Name()}, syscall.EEXIST},
+		"another NIC":   {Config{Addr: first.Addr(), Fabric: fabric}, syscall.EADDRINUSE},
+		"slash":         {Config{Name: "a/b"}, syscall.EINVAL},
+		"model":         {Config{Model: 99}, syscall.EINVAL},
+		"MTU 1500":      {Config{MTU: 1500}, syscall.EINVAL},
+		"negative":      {Config{Latency: -time.Second}, syscall.EINVAL},
+		"at most a day": {Config{Latency: math.MaxInt64}, syscall.EINVAL},
+		"single host":   {Config{Addr: netip.IPv4Unspecified()}, syscall.EINVAL},
+		"clock mode":    {Config{Clock: ClockConfig{Mode: 9}}, syscall.EINVAL},
+		"kHz":           {Config{Clock: ClockConfig{Hz: 1_000_001}}, syscall.EINVAL},
 	} {
 		if _, err := New(c.cfg); !errors.Is(err, c.errno) || !strings.Contains(err.Error(), word) {
 			t.Errorf("got %v, want %v and the words %q", err, c.errno, word)
@@ -74,4 +79,31 @@ func TestDefaultNameAvoidsOneThatIsTaken(t *testing.T) {
 		t.Fatal(err)
 	}
 	n.Close()
+}
+
+func TestTimeDoesNotWrap(t *testing.T) {
+	// A timer that is always overdue would keep the bubble's time from passing.
+	synctest.Test(t, func(t *testing.T) {
+		n, err := New(Config{Fabric: NewFabric()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer n.Close()
+		dev, err := adverb.Open(n.Name())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer dev.Close()
+		last := time.Now()
+		for range 3 {
+			n.AdvanceClock(math.MaxInt64)
+			time.Sleep(time.Minute)
+			clock, err := dev.Clock()
+			now := clock.Time(clock.Cycles)
+			if err != nil || !now.After(last) {
+				t.Fatalf("the clock went from %v to %v, %v", last, now, err)
+			}
+			last = now
+		}
+	})
 }

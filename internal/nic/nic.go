@@ -115,6 +115,8 @@ func (cfg *Config) check() error {
 		return invalid("MTU %d is not 256, 512, 1024, 2048 or 4096", cfg.MTU)
 	case cfg.Latency < 0:
 		return invalid("latency %v is negative", cfg.Latency)
+	case cfg.Latency > engine.MaxLatency:
+		return invalid("latency %v must be at most a day", cfg.Latency)
 	case hz != 0 && (hz < 1e6 || hz > 1e9 || hz%1000 != 0):
 		return invalid("clock frequency %d Hz is not a whole number of kHz from 1 MHz to 1 GHz", hz)
 	case cfg.Wire && !cfg.Addr.IsValid():

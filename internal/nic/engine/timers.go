@@ -31,6 +31,12 @@ const (
 	slowestSweep = 100 * time.Millisecond
 )
 
+// These keep Now and every deadline from overflowing.
+const (
+	MaxLatency  = 24 * time.Hour
+	mostSkipped = 100 * 365 * 24 * time.Hour
+)
+
 // Now returns the time since the port was made, which is never zero.
 func (p *Port) Now() time.Duration { return time.Since(p.epoch) + p.skipped + 1 }
 
@@ -39,6 +45,7 @@ func (p *Port) Now() time.Duration { return time.Since(p.epoch) + p.skipped + 1 
 func (p *Port) Advance(d time.Duration) {
 	// Endless retries would otherwise take as long to play through as to wait for.
 	const mostDeadlines = 10_000
+	d = min(d, mostSkipped-p.skipped)
 	for i := 0; i < mostDeadlines && !p.cfg.Manual; i++ {
 		next := p.nextDeadline()
 		wait := max(next-p.Now(), 0)
