@@ -110,9 +110,10 @@ func (l *link) flush() {
 			l.record(l.groups[i : i+n])
 			i += n - 1
 		case g.count > 1 && (errno == unix.EIO || errno == unix.EINVAL):
-			// The device or the path cannot segment.
-			l.gso = false
-			l.sendSingly(i)
+			// The device or the path cannot segment, unless it takes no packet at all.
+			if l.sendSingly(i) {
+				l.gso = false
+			}
 		default: // a full buffer, no route or a firewall: on a network that is loss
 			l.lost += g.count
 		}
@@ -121,8 +122,9 @@ func (l *link) flush() {
 	l.out, l.groups = l.out[:0], l.groups[:0]
 }
 
-// sendSingly sends group i a packet at a time, each of which then has ID 0.
-func (l *link) sendSingly(i int) {
+// sendSingly sends group i a packet at a time, each of which then has ID 0, and
+// reports whether any left.
+func (l *link) sendSingly(i int) (sent bool) {
 	g := l.groups[i]
 	for start := g.start; start < g.end; start += g.size {
 		one := [1]group{{route: g.route, start: start, end: min(start+g.size, g.end), size: g.size, count: 1}}
@@ -132,8 +134,10 @@ func (l *link) sendSingly(i int) {
 			l.lost++
 		} else {
 			l.record(one[:])
+			sent = true
 		}
 	}
+	return sent
 }
 
 // describe makes message i of the batch send g.

@@ -97,3 +97,14 @@ func TestFlowLabelPicksTheSourcePort(t *testing.T) {
 		t.Errorf("%d sockets are open, want %d", len(l.flows), maxFlows)
 	}
 }
+
+// The kernel also answers EINVAL for a destination that it cannot reach from this
+// address. A hop limit of zero stands in for that.
+func TestRefusedDestinationKeepsGSOForOthers(t *testing.T) {
+	l, _, route := pair(t)
+	l.Send(&roce.Packet{Route: route, Kind: roce.Send, First: true, Last: true, Payload: make([]byte, 4096), MTU: 1024}, 0)
+	l.groups[0].route.HopLimit = 0
+	if lost := l.Flush(); lost != 4 || !l.gso {
+		t.Errorf("%d packets lost, and GSO is %v; want 4 and true", lost, l.gso)
+	}
+}
