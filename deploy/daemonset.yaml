@@ -41,7 +41,7 @@ spec:
             httpGet: {path: /healthz, port: http}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 512Mi}
           securityContext:
             # For the device files. With an RDMA device plugin, ask for its resource
             # and for the capability IPC_LOCK instead, and drop the volume.
