@@ -1,0 +1,203 @@
+package rdmanet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+const netName = "rdma"
+
+// A Conn is a reliable stream of bytes each way, and a net.Conn. It is safe for
+// concurrent use. It runs one goroutine, which is parked while the connection is idle,
+// and it must be closed.
+//
+// Errors other than io.EOF are of type *net.OpError, and wrap one of these:
+//
+//   - os.ErrDeadlineExceeded: a deadline has passed. The connection still works.
+//   - net.ErrClosed: this end called Close.
+//   - EPIPE: a write after CloseWrite, or after the peer's Close.
+//   - ECONNRESET: the peer ended without Close, as when its process is killed.
+//   - ETIMEDOUT: the peer's host or link is dead.
+//   - EPROTO: the peer broke the protocol.
+//   - ECONNABORTED: a request failed. The error wraps its verbs.Status too.
+//   - verbs.ErrDeviceGone: this end's device was removed.
+type Conn struct {
+	link     *link
+	cm       *rdmacm.Conn
+	peerRing verbs.RemoteBuf
+	cancel   context.CancelFunc // ends the pump's wait
+	nudge    chan struct{}      // ends its rest
+	greeted  chan struct{}      // closed by the peer's first message
+	done     chan struct{}      // closed once err is set
+
+	mu sync.Mutex // guards the rest
+	flow
+	reader, writer side
+	queue          sendQueue
+	transfers      waitQueue
+	regions        []*Region
+	watchdog       watchdog
+	polling
+	wcs [16]verbs.WC // for whoever polls
+
+	isClosed   bool  // by this end's user
+	cause      error // why the connection is ending; nothing is posted once it is set
+	err        error // why it has ended; the NIC is done with every buffer once it is set
+	releaseErr error
+}
+
+var _ net.Conn = (*Conn)(nil)
+
+var (
+	errPeerClosed = fmt.Errorf("the peer has closed the connection: %w", syscall.EPIPE)
+	errFinished   = fmt.Errorf("CloseWrite was called: %w", syscall.EPIPE)
+	errReset      = fmt.Errorf("the peer did not close the connection in order: %w", syscall.ECONNRESET)
+)
+
+// establish exchanges greetings. Only they show that both ends are running: the
+// connection manager's last message is never confirmed.
+func establish(ctx context.Context, l *link, cm *rdmacm.Conn, peer hello, s settings, dialled bool) (*Conn, error) {
+	c := newConn(l, cm, peer, s, dialled)
+	select {
+	case <-c.greeted:
+	case <-c.done:
+	case <-ctx.Done():
+		c.abort()
+		return nil, ctx.Err()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.awaitsGreeting {
+		return nil, c.err
+	}
+	return c, nil
+}
+
+func newConn(l *link, cm *rdmacm.Conn, peer hello, s settings, dialled bool) *Conn {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Conn{
+		link: l, cm: cm, peerRing: peer.ring, cancel: cancel,
+		nudge: make(chan struct{}, 1), greeted: make(chan struct{}), done: make(chan struct{}),
+		flow: newFlow(l.inbox.Bytes()[:l.size], l.outbox.Bytes(), peer.ring.Len, dialled),
+	}
+	c.reader.cond.L, c.writer.cond.L, c.transfers.cond.L = &c.mu, &c.mu, &c.mu
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.startWatchdog(s)
+	c.flush()
+	go c.pump(ctx)
+	return c
+}
+
+// LocalAddr returns this end's address, as a *net.TCPAddr.
+func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.cm.LocalAddr()) }
+
+// RemoteAddr returns the peer's address, as a *net.TCPAddr.
+func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.cm.RemoteAddr()) }
+
+// CloseWrite ends this end's stream: the peer reads what was written, and then io.EOF.
+// It does not block. Everything but writing to the stream still works.
+func (c *Conn) CloseWrite() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isClosed {
+		return c.wrap("close", net.ErrClosed)
+	}
+	if c.err != nil && c.peerEnding != closed {
+		return c.wrap("close", c.err)
+	}
+	c.ending = max(c.ending, finished)
+	c.push()
+	c.wake(&c.writer.waitQueue)
+	return nil
+}
+
+// Close ends the connection, wakes blocked calls, and closes every Region. The peer
+// reads what was written, and then io.EOF.
+//
+// No kernel goes on sending once the process exits, so Close waits until the peer's end
+// has it all. That takes a round trip whether or not the peer is reading, or
+// PeerTimeout if it is dead. If some of it may not have arrived, Close says why.
+func (c *Conn) Close() error {
+	c.mu.Lock()
+	if c.isClosed {
+		c.mu.Unlock()
+		return c.wrap("close", net.ErrClosed)
+	}
+	c.isClosed, c.ending = true, closed
+	c.flush()
+	c.wakeAll()
+	c.rouse()
+	c.mu.Unlock()
+
+	<-c.done
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reader.deadline.clear()
+	c.writer.deadline.clear()
+	if c.inDoubt() {
+		return c.wrap("close", fmt.Errorf("the last data may not have arrived: %w", errors.Join(c.err, c.releaseErr)))
+	}
+	return c.wrap("close", c.releaseErr)
+}
+
+// abort ends the connection so that the peer sees a reset.
+func (c *Conn) abort() {
+	c.mu.Lock()
+	c.stop(net.ErrClosed)
+	c.mu.Unlock()
+	<-c.done
+}
+
+// stop has the pump end the connection. It needs mu.
+func (c *Conn) stop(cause error) {
+	// A flush, which is taken for a reset, may be polled before the failure behind it.
+	if c.cause == nil || errors.Is(c.cause, errReset) {
+		c.cause = cause
+	}
+	c.cancel()
+}
+
+// tearDown is the pump's last work.
+func (c *Conn) tearDown() {
+	_ = c.cm.Close()      // it fails only for a QP of its own
+	_ = c.link.qp.Close() // release tries again, and reports
+
+	// What arrived before the end counts, and may hold the peer's orderly close.
+	c.mu.Lock()
+	c.watchdog.timer.Stop()
+	for more := true; more; {
+		n, err := c.link.cq.Poll(c.wcs[:])
+		c.complete(c.wcs[:n], err)
+		more = n > 0
+	}
+	if errors.Is(c.cm.Err(), verbs.ErrDeviceGone) {
+		c.stop(verbs.ErrDeviceGone)
+	}
+	c.mu.Unlock()
+
+	err := c.link.release()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err, c.releaseErr = c.cause, err; c.peerEnding == closed {
+		c.err = errPeerClosed
+	}
+	c.wakeAll()
+	close(c.done)
+}
+
+func (c *Conn) wrap(op string, err error) error {
+	if err == nil || err == io.EOF { //nolint:errorlint // only the bare one is an end
+		return err
+	}
+	return &net.OpError{Op: op, Net: netName, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+}

@@ -1,0 +1,119 @@
+package rdmanet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/adverb-rdma/adverb/rdmacm"
+)
+
+// Dial connects to a listener of this package at "host:port". The network is "rdma".
+// "tcp" means the same, for callers such as net/http that always ask for it. The
+// connection is a [*Conn].
+//
+// The error is a *net.OpError. It wraps ECONNREFUSED if nothing listens there, and
+// ETIMEDOUT if the host is silent for about 70 seconds.
+func Dial(network, address string) (net.Conn, error) {
+	return new(Dialer).Dial(network, address)
+}
+
+// DialContext is Dial, but gives up when ctx ends. ctx has no effect on a connection
+// once it is made.
+func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return new(Dialer).DialContext(ctx, network, address)
+}
+
+// A Dialer holds options for connecting. A zero field means its default. It is safe for
+// concurrent use.
+type Dialer struct {
+	// Device is the only device to use. By default the address chooses, as in
+	// rdmacm.Config.
+	Device string
+	// LocalAddr is the address to connect from. Its IP or its port may be zero.
+	LocalAddr netip.AddrPort
+	// TrafficClass is the DSCP and ECN of the connection. On RoCE it serves both ends.
+	TrafficClass uint8
+
+	// BufferSize is the size of this end's two buffers, one for each direction, from
+	// 4 KiB to 1 GiB. The default is 64 KiB. They are pinned, so they count against the
+	// memlock limit. The smaller of the two ends' bounds the bytes under way.
+	BufferSize int
+	// KeepAlive is how long the peer may be silent before its NIC is probed. The default
+	// is 15 s. If it is negative, an idle connection never notices a dead host.
+	KeepAlive time.Duration
+	// PeerTimeout is about how long the peer may leave data, a probe or a Close
+	// unanswered before the connection fails with ETIMEDOUT. The default is 4 s. A peer
+	// that is merely slow to read is not at risk.
+	PeerTimeout time.Duration
+}
+
+// Dial is the function [Dial], with d's options.
+func (d *Dialer) Dial(network, address string) (net.Conn, error) {
+	return d.DialContext(context.Background(), network, address)
+}
+
+// DialContext is the function [DialContext], with d's options.
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	c, err := d.dial(ctx, network, address)
+	if err == nil {
+		return c, nil
+	}
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		err = ctx.Err() // OpError.Timeout does not look within a wrapper
+	}
+	return nil, &net.OpError{Op: "dial", Net: netName, Addr: literalAddr(address), Err: err}
+}
+
+func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, error) {
+	s, err := settings{d.BufferSize, d.KeepAlive, d.PeerTimeout}.complete(network)
+	if err != nil {
+		return nil, err
+	}
+	route, err := rdmacm.Resolve(ctx, address, &rdmacm.Config{
+		Device: d.Device, LocalAddr: d.LocalAddr, TrafficClass: d.TrafficClass, Timeout: s.ackTimeout(),
+	})
+	if err != nil {
+		return nil, cause(err)
+	}
+	defer route.Close()
+	l, err := newLink(route.Device(), route.Source(), s.bufferSize)
+	if err != nil {
+		return nil, err
+	}
+	cm, err := route.Connect(ctx, l.qp, l.hello())
+	if rejection, ok := errors.AsType[*rdmacm.RejectError](err); ok {
+		if why := explainRefusal(rejection.PrivateData); why != "" {
+			return nil, l.abandon(fmt.Errorf("%s: %w", why, rejection.Unwrap()))
+		}
+	}
+	if err != nil {
+		return nil, l.abandon(cause(err))
+	}
+	peer, err := parseHello(cm.PrivateData())
+	if err == nil && peer.version > version {
+		err = violation("chose version %d of rdmanet, and was offered %d", peer.version, version)
+	}
+	if err != nil {
+		return nil, errors.Join(err, cm.Close(), l.release())
+	}
+	return establish(ctx, l, cm, peer, s, true)
+}
+
+// cause strips from an error of rdmacm the operation and the address, which a
+// net.OpError gives.
+func cause(err error) error {
+	if inner := errors.Unwrap(err); inner != nil {
+		return inner
+	}
+	return err
+}
+
+// literalAddr is an address as the caller wrote it.
+type literalAddr string
+
+func (literalAddr) Network() string  { return netName }
+func (a literalAddr) String() string { return string(a) }

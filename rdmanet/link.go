@@ -1,0 +1,154 @@
+package rdmanet
+
+import (
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// The send queue is divided, so that no kind of request can starve another.
+const (
+	sendDepth   = 64
+	pieceDepth  = 16                         // for ReadRemote and WriteRemote
+	streamDepth = sendDepth - pieceDepth - 1 // the last is for a probe
+)
+
+// What follows the ring in the inbox.
+const (
+	probeSource = 0 // the byte that the peer's probes read
+	probeSink   = 1 // where ours land
+	firstSlot   = 64
+	trailerLen  = firstSlot + slots*messageLen
+)
+
+// A link is what one connection holds on its device. Each has a domain of its own, so
+// that a peer that guesses keys reaches no other connection's memory.
+type link struct {
+	dev    *device
+	iwarp  bool
+	pd     *adverb.PD
+	cq     *adverb.CQ
+	qp     *adverb.QP
+	size   int        // of each ring
+	inbox  *adverb.MR // the ring that the peer writes, and the trailer
+	outbox *adverb.MR
+
+	mu  sync.Mutex
+	mrs map[*adverb.MR]struct{} // nil once released
+}
+
+// newLink returns a link whose QP has its receives, and is ready to be connected.
+func newLink(name string, source verbs.Source, size int) (*link, error) {
+	dev, pd, err := newPD(name)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{dev: dev, iwarp: dev.Info().Transport == verbs.TransportIWARP, pd: pd, size: size, mrs: make(map[*adverb.MR]struct{})}
+	if err := l.build(source); err != nil {
+		return nil, errors.Join(err, l.release())
+	}
+	return l, nil
+}
+
+func (l *link) build(source verbs.Source) (err error) {
+	const remote = verbs.RemoteRead | verbs.RemoteWrite
+	if l.inbox, err = l.pd.AllocMR(l.size+trailerLen, verbs.LocalWrite|remote); err != nil {
+		return err
+	}
+	l.mrs[l.inbox] = struct{}{}
+	if l.outbox, err = l.pd.AllocMR(l.size, 0); err != nil {
+		return err
+	}
+	l.mrs[l.outbox] = struct{}{}
+	if l.cq, err = l.dev.NewCQ(adverb.CQConfig{Depth: sendDepth + slots}); err != nil {
+		return err
+	}
+	l.qp, err = l.pd.NewQP(adverb.QPConfig{
+		Source: source, SendCQ: l.cq, RecvCQ: l.cq, SendDepth: sendDepth, RecvDepth: slots, MaxInline: messageLen, Access: remote,
+	})
+	for slot := uint64(0); slot < slots && err == nil; slot++ {
+		err = l.postReceive(slot)
+	}
+	return err
+}
+
+func (l *link) hello() []byte { return hello{version, l.inbox.Remote(0, l.size)}.encode() }
+
+func (l *link) slotOffset(slot uint64) int { return l.size + firstSlot + int(slot)*messageLen }
+
+func (l *link) postReceive(slot uint64) error {
+	_, err := l.qp.PostRecv(verbs.RecvWR{ID: slot, Buf: l.inbox.SGE(l.slotOffset(slot), messageLen)})
+	return err
+}
+
+// message returns what a receive brought.
+func (l *link) message(wc *verbs.WC) []byte {
+	return l.inbox.Bytes()[l.slotOffset(wc.ID):][:min(wc.Len, messageLen)]
+}
+
+func (l *link) register(p []byte, access verbs.Access) (*adverb.MR, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.mrs == nil {
+		return nil, net.ErrClosed
+	}
+	mr, err := l.pd.RegisterMR(p, access)
+	if err == nil {
+		l.mrs[mr] = struct{}{}
+	}
+	return mr, err
+}
+
+func (l *link) deregister(mr *adverb.MR) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := unlessGone(mr.Close())
+	if err == nil {
+		delete(l.mrs, mr)
+	}
+	return err
+}
+
+// abandon releases a link whose handshake failed with err, which it returns.
+func (l *link) abandon(err error) error {
+	if l.iwarp { // the kernel may hold the QP until the peer answers
+		go func() { _ = l.release() }()
+		return err
+	}
+	if undo := l.release(); undo != nil {
+		return errors.Join(err, undo)
+	}
+	return err
+}
+
+// release frees everything. The rings are on the heap, so they can still be read.
+func (l *link) release() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var errs []error
+	note := func(err error) { errs = append(errs, unlessGone(err)) }
+	if l.qp != nil {
+		note(l.qp.Close())
+	}
+	if l.cq != nil {
+		note(l.cq.Close())
+	}
+	for mr := range l.mrs {
+		note(mr.Close())
+	}
+	l.mrs = nil
+	note(l.pd.Close())
+	note(l.dev.release(false))
+	return errors.Join(errs...)
+}
+
+// unlessGone forgives a Close on a removed device, which has freed everything itself.
+func unlessGone(err error) error {
+	if errors.Is(err, verbs.ErrDeviceGone) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,151 @@
+package rdmanet
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+)
+
+// Completions must be taken in order, so one goroutine polls at a time.
+//
+// Waking a goroutine through the CQ's event costs more than a round trip. So a caller
+// whose waits have been short polls for a moment itself. The connection's own goroutine,
+// the pump, waits on the CQ whenever a caller sleeps or none is about, and otherwise rests.
+
+const (
+	spinTime  = 50 * time.Microsecond
+	maxSpins  = 1000 // for a clock that stands still, as under testing/synctest
+	shortWait = 500 * time.Microsecond
+	restTime  = time.Millisecond
+)
+
+// polling is who takes the completions.
+type polling struct {
+	pumping bool // the pump has the CQ, and nobody else may poll
+	resting bool
+	wanted  bool // a caller has polled, or would have, since the pump last looked
+}
+
+// A waitQueue is the callers that wait for one kind of thing.
+type waitQueue struct {
+	cond     sync.Cond
+	sleepers int
+	slow     bool // the last wait was too long to be worth polling for
+}
+
+// await returns once ready does, which must be woken through q. Like the rest of this
+// file but pump, it needs mu.
+func (c *Conn) await(q *waitQueue, ready func() bool) {
+	if ready() {
+		return
+	}
+	if c.poll(); ready() {
+		return
+	}
+	start := time.Now()
+	for spins := 0; !q.slow && !c.pumping && spins < maxSpins && time.Since(start) < spinTime; spins++ {
+		c.mu.Unlock()
+		runtime.Gosched()
+		c.mu.Lock()
+		if c.poll(); ready() {
+			return
+		}
+	}
+	for !ready() {
+		c.sleep(q)
+	}
+	q.slow = time.Since(start) > shortWait
+}
+
+func (c *Conn) poll() {
+	if c.wanted = true; c.pumping || c.cause != nil {
+		return
+	}
+	if n, err := c.link.cq.Poll(c.wcs[:]); n > 0 || err != nil {
+		c.complete(c.wcs[:n], err)
+	}
+}
+
+// push is flush for a caller that may not come back to poll.
+func (c *Conn) push() {
+	if c.flush(); c.backedUp() {
+		if c.poll(); c.backedUp() {
+			c.rouse()
+		}
+	}
+}
+
+// backedUp reports whether something waits for a credit, or for room in the send queue.
+func (c *Conn) backedUp() bool { return c.posted != c.written || c.told != c.ending }
+
+func (c *Conn) sleep(q *waitQueue) {
+	q.sleepers++
+	c.rouse()
+	q.cond.Wait()
+}
+
+func (c *Conn) wake(q *waitQueue) {
+	if q.sleepers > 0 {
+		q.sleepers = 0
+		q.cond.Broadcast()
+	}
+}
+
+func (c *Conn) wakeAll() {
+	c.wake(&c.reader.waitQueue)
+	c.wake(&c.writer.waitQueue)
+	c.wake(&c.transfers)
+}
+
+// rouse ends the pump's rest.
+func (c *Conn) rouse() {
+	if c.resting {
+		c.resting = false
+		select {
+		case c.nudge <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (c *Conn) pump(ctx context.Context) {
+	timer := time.NewTimer(restTime)
+	c.mu.Lock()
+	for c.cause == nil {
+		needed := c.reader.sleepers+c.writer.sleepers+c.transfers.sleepers > 0 || c.backedUp() || c.ending == closed
+		if c.wanted && !needed {
+			c.rest(ctx, timer)
+		} else {
+			c.waitForCompletions(ctx)
+		}
+	}
+	c.mu.Unlock()
+	timer.Stop()
+	c.tearDown()
+}
+
+func (c *Conn) rest(ctx context.Context, timer *time.Timer) {
+	c.wanted, c.resting = false, true
+	c.mu.Unlock()
+	timer.Reset(restTime)
+	select {
+	case <-timer.C:
+	case <-c.nudge:
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	c.resting = false
+}
+
+func (c *Conn) waitForCompletions(ctx context.Context) {
+	c.pumping = true
+	c.mu.Unlock()
+	n, err := c.link.cq.Wait(ctx, c.wcs[:])
+	c.mu.Lock()
+	c.pumping = false
+	if ctx.Err() != nil {
+		err = nil // stop has the cause
+	}
+	c.complete(c.wcs[:n], err)
+}

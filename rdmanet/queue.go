@@ -1,0 +1,172 @@
+package rdmanet
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Every function in this file needs Conn.mu.
+
+// A request is a signalled work request that has not completed.
+type request struct {
+	kind     requestKind
+	wrs      int       // of a message: itself, and any WRITE before it
+	bytes    int       // of a message: what it takes from the stream
+	transfer *transfer // of a piece
+}
+
+type requestKind uint8
+
+const (
+	messageRequest requestKind = iota
+	pieceRequest
+	probeRequest
+)
+
+// sendQueue mirrors the QP's, which completes in order.
+type sendQueue struct {
+	requests   [sendDepth]request
+	head, tail uint32
+	streamWRs  int
+	pieces     int
+	failed     bool // so later completions no longer match
+	message    [messageLen]byte
+}
+
+func (q *sendQueue) empty() bool { return q.head == q.tail }
+
+func (c *Conn) post(r request, wrs ...verbs.SendWR) {
+	q := &c.queue
+	q.requests[q.head%sendDepth] = r
+	q.head++
+	if _, err := c.link.qp.PostSend(wrs...); err != nil {
+		c.stop(postError(err))
+	}
+}
+
+func postError(err error) error {
+	if errors.Is(err, verbs.ErrNotReady) { // the peer disconnected as the handshake ended
+		return errReset
+	}
+	return err
+}
+
+// flush posts all that the protocol and the send queue allow.
+func (c *Conn) flush() {
+	const mostPerStep = 2
+	for q := &c.queue; c.cause == nil && q.streamWRs+mostPerStep <= streamDepth; {
+		s, ok := c.next()
+		if !ok {
+			return
+		}
+		r := request{kind: messageRequest, wrs: 1, bytes: len(s.data)}
+		message := s.append(q.message[:0])
+		if s.placed == 0 {
+			c.post(r, verbs.SendWR{Op: verbs.OpSend, Inline: append(message, s.data...)})
+		} else {
+			r.wrs++
+			c.post(r,
+				verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Buf: c.link.outbox.SGE(s.from, len(s.data)), Remote: within(c.peerRing, s.to, len(s.data))},
+				verbs.SendWR{Op: verbs.OpSend, Inline: message})
+		}
+		q.streamWRs += r.wrs
+	}
+}
+
+func within(b verbs.RemoteBuf, off, n int) verbs.RemoteBuf {
+	return verbs.RemoteBuf{Addr: b.Addr + uint64(off), Len: uint32(n), RKey: b.RKey}
+}
+
+// probe returns a READ that the peer's NIC answers, after all that was posted before it.
+func (c *Conn) probe() verbs.SendWR {
+	return verbs.SendWR{
+		Op: verbs.OpRead, Buf: c.link.inbox.SGE(c.link.size+probeSink, 1), Remote: within(c.peerRing, int(c.peerRing.Len)+probeSource, 1),
+	}
+}
+
+// complete acts on the result of a poll, and wakes the callers that can go on.
+func (c *Conn) complete(wcs []verbs.WC, err error) {
+	for i := range wcs {
+		switch wc := &wcs[i]; {
+		case wc.Status != verbs.StatusSuccess:
+			c.queue.failed = c.queue.failed || wc.Op != verbs.OpRecv
+			c.stop(failureOf(wc))
+		case wc.Op == verbs.OpRecv:
+			c.received(wc)
+		case !c.queue.failed:
+			c.retire(wc)
+		}
+	}
+	if err != nil {
+		c.stop(err)
+	}
+	c.flush()
+	if c.over() && (c.queue.empty() || c.settled()) {
+		c.stop(errPeerClosed)
+	}
+	if c.reader.sleepers > 0 && c.readable() {
+		c.wake(&c.reader.waitQueue)
+	}
+	if c.writer.sleepers > 0 && c.writable() {
+		c.wake(&c.writer.waitQueue)
+	}
+}
+
+func (c *Conn) received(wc *verbs.WC) {
+	if c.cause != nil && errors.Is(c.cause, syscall.EPROTO) {
+		return // the stream has a gap
+	}
+	greeting := c.awaitsGreeting
+	if err := c.receive(c.link.message(wc)); err != nil {
+		c.cause = nil // it outranks any other, as it decides what is read
+		c.stop(err)
+		return
+	}
+	c.watchdog.heard = true
+	if greeting {
+		close(c.greeted)
+	}
+	if c.cause == nil {
+		if err := c.link.postReceive(wc.ID); err != nil {
+			c.stop(postError(err))
+		}
+	}
+}
+
+func (c *Conn) retire(wc *verbs.WC) {
+	q, w := &c.queue, &c.watchdog
+	slot := &q.requests[q.tail%sendDepth]
+	r := *slot
+	slot.transfer = nil
+	q.tail++
+	switch r.kind {
+	case messageRequest:
+		q.streamWRs -= r.wrs
+		c.sent += uint64(r.bytes)
+	case pieceRequest:
+		q.pieces--
+		r.transfer.inFlight--
+		c.wake(&c.transfers)
+	case probeRequest:
+		w.probing = false
+	}
+	// On iWARP only a READ shows that the peer is there.
+	w.heard = w.heard || wc.Op == verbs.OpRead
+	// A peer must not hold up a close by making us return credits.
+	w.moved = w.moved || c.ending != closed || r.kind != messageRequest || r.bytes > 0
+}
+
+func failureOf(wc *verbs.WC) error {
+	switch {
+	case wc.Status == verbs.StatusFlushed:
+		return errReset
+	case wc.Status == verbs.StatusRetryExceeded:
+		return fmt.Errorf("the peer's NIC does not answer: %w (%w)", syscall.ETIMEDOUT, wc.Status)
+	case wc.Status == verbs.StatusLocalLength && wc.Op == verbs.OpRecv:
+		return violation("sent a message of more than %d bytes", messageLen)
+	}
+	return fmt.Errorf("%w: %w", syscall.ECONNABORTED, wc.Err())
+}

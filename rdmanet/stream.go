@@ -1,0 +1,214 @@
+package rdmanet
+
+import (
+	"io"
+	"net"
+	"os"
+)
+
+// A side is the callers that read, or those that write.
+type side struct {
+	waitQueue
+	deadline deadline
+	busy     bool // one of them has its turn, and uses the ring without the lock
+}
+
+// Read reads what has arrived, and blocks if nothing has. It gives io.EOF only after the
+// peer's CloseWrite or Close. If the connection fails, it gives the error once all that
+// had arrived is read. It allocates nothing.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(p) == 0 {
+		return 0, c.wrap("read", c.barred(&c.reader))
+	}
+	if err := c.startRead(); err != nil {
+		return 0, c.wrap("read", err)
+	}
+	defer c.endTurn(&c.reader)
+	n := 0
+	for n < len(p) && c.unread() > 0 {
+		done := c.copyUnlocked(p[n:], c.in.span(c.read, min(c.unread(), c.stride(c.in))))
+		n += done
+		c.read += uint64(done)
+		c.push()
+	}
+	return n, nil
+}
+
+// ReadFunc is Read without the copy. It blocks as Read does, and then calls use once with
+// bytes that have arrived, where the NIC put them. use returns how many it has consumed,
+// and the rest stay for the next read. ReadFunc returns what use did, so the Write method
+// of an io.Writer will serve.
+//
+// p has at least one byte, and is lent only until use returns. It may end early where the
+// buffer wraps, so use must not insist on more. Other reads wait meanwhile.
+func (c *Conn) ReadFunc(use func(p []byte) (n int, err error)) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.startRead(); err != nil {
+		return 0, c.wrap("read", err)
+	}
+	defer c.endTurn(&c.reader)
+	n, err := c.lend("read", use, c.in.span(c.read, c.unread()))
+	c.read += uint64(n)
+	c.push()
+	return n, err
+}
+
+// startRead takes the readers' turn once there is something to read.
+func (c *Conn) startRead() error {
+	c.await(&c.reader.waitQueue, c.readable)
+	switch err := c.barred(&c.reader); {
+	case err != nil:
+		return err
+	case c.unread() > 0:
+		c.reader.busy = true
+		return nil
+	case c.peerEnding != open:
+		return io.EOF
+	}
+	return c.err
+}
+
+func (c *Conn) readable() bool {
+	return c.barred(&c.reader) != nil || !c.reader.busy && (c.unread() > 0 || c.peerEnding != open || c.err != nil)
+}
+
+// Write writes all of p, and blocks while the peer's buffer is full. The bytes of
+// concurrent writes are not mixed. It allocates nothing.
+func (c *Conn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.startWrite(); err != nil {
+		return 0, c.wrap("write", err)
+	}
+	defer c.endTurn(&c.writer)
+	n := 0
+	for n < len(p) {
+		room, err := c.awaitRoom()
+		if err != nil {
+			return n, c.wrap("write", err)
+		}
+		done := c.copyUnlocked(room, p[n:])
+		if err := c.commit(done); err != nil {
+			return n, c.wrap("write", err)
+		}
+		n += done
+	}
+	return n, nil
+}
+
+// WriteFunc is Write without the copy. It blocks until there is room, and then calls fill
+// once with a part of the buffer that the NIC sends from. fill returns how many bytes it
+// has put at the start, and they are written even if it also returns an error. WriteFunc
+// returns what fill did, so the Read method of an io.Reader will serve.
+//
+// p has at least one byte, and is lent only until fill returns. Other writes wait
+// meanwhile.
+func (c *Conn) WriteFunc(fill func(p []byte) (n int, err error)) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.startWrite(); err != nil {
+		return 0, c.wrap("write", err)
+	}
+	defer c.endTurn(&c.writer)
+	room, err := c.awaitRoom()
+	if err != nil {
+		return 0, c.wrap("write", err)
+	}
+	n, fillErr := c.lend("write", fill, room)
+	if err := c.commit(n); err != nil {
+		return 0, c.wrap("write", err)
+	}
+	return n, fillErr
+}
+
+// startWrite takes the writers' turn.
+func (c *Conn) startWrite() error {
+	for c.writer.busy && c.writeErr() == nil {
+		c.sleep(&c.writer.waitQueue)
+	}
+	err := c.writeErr()
+	if err == nil {
+		c.writer.busy = true
+	}
+	return err
+}
+
+func (c *Conn) awaitRoom() ([]byte, error) {
+	c.await(&c.writer.waitQueue, c.writable)
+	return c.out.span(c.written, min(c.room(), c.stride(c.out))), c.writeErr()
+}
+
+func (c *Conn) writable() bool { return c.room() > 0 && c.cause == nil || c.writeErr() != nil }
+
+func (c *Conn) writeErr() error {
+	if err := c.barred(&c.writer); err != nil {
+		return err
+	}
+	return c.outErr()
+}
+
+// outErr returns why the stream takes no more bytes, or nil.
+func (c *Conn) outErr() error {
+	switch {
+	case c.isClosed:
+		return net.ErrClosed
+	case c.peerEnding == closed:
+		return errPeerClosed
+	case c.ending != open:
+		return errFinished
+	}
+	return c.err
+}
+
+// commit adds n bytes to the stream, unless it ended while they were put in the ring.
+func (c *Conn) commit(n int) error {
+	err := c.outErr()
+	if err == nil {
+		c.written += uint64(n)
+		c.push()
+	}
+	return err
+}
+
+// stride is the most to copy at once, so that the peer works on one half of the ring
+// while we work on the other.
+func (*Conn) stride(r ring) uint64 { return uint64(len(r) / 2) }
+
+// barred returns why a side's calls fail whatever the peer does, or nil.
+func (c *Conn) barred(s *side) error {
+	switch {
+	case c.isClosed:
+		return net.ErrClosed
+	case s.deadline.passed:
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+func (c *Conn) endTurn(s *side) {
+	s.busy = false
+	c.wake(&s.waitQueue)
+}
+
+func (c *Conn) copyUnlocked(to, from []byte) int {
+	const cheap = 1 << 10 // costs about what letting go of the lock would
+	if min(len(to), len(from)) > cheap {
+		c.mu.Unlock()
+		defer c.mu.Lock()
+	}
+	return copy(to, from)
+}
+
+// lend calls the user's function without the lock.
+func (c *Conn) lend(op string, f func([]byte) (int, error), p []byte) (int, error) {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	n, err := f(p)
+	if n < 0 || n > len(p) {
+		return 0, c.wrap(op, invalid("the function was lent %d bytes, and returned %d", len(p), n))
+	}
+	return n, err
+}
