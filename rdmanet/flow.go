@@ -60,6 +60,9 @@ type step struct {
 	from, to int    // its offsets there and in the peer's ring
 }
 
+// message appends what is sent to b.
+func (s *step) message(b []byte) []byte { return append(s.append(b), s.data[s.placed:]...) }
+
 // next returns what is to be sent now, if anything, and counts it as posted.
 func (f *flow) next() (s step, ok bool) {
 	pending := f.written - f.posted

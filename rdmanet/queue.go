@@ -63,14 +63,13 @@ func (c *Conn) flush() {
 			return
 		}
 		r := request{kind: messageRequest, wrs: 1, bytes: len(s.data)}
-		message := s.append(q.message[:0])
+		send := verbs.SendWR{Op: verbs.OpSend, Inline: s.message(q.message[:0])}
 		if s.placed == 0 {
-			c.post(r, verbs.SendWR{Op: verbs.OpSend, Inline: append(message, s.data...)})
+			c.post(r, send)
 		} else {
 			r.wrs++
-			c.post(r,
-				verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Buf: c.link.outbox.SGE(s.from, len(s.data)), Remote: within(c.peerRing, s.to, len(s.data))},
-				verbs.SendWR{Op: verbs.OpSend, Inline: message})
+			from, to := c.link.outbox.SGE(s.from, r.bytes), within(c.peerRing, s.to, r.bytes)
+			c.post(r, verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Buf: from, Remote: to}, send)
 		}
 		q.streamWRs += r.wrs
 	}

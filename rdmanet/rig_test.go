@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -21,6 +23,9 @@ import (
 func TestMain(m *testing.M) {
 	if plan := os.Getenv(victimVariable); plan != "" {
 		playVictim(plan)
+	}
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		log.Fatal(err)
 	}
 	goleak.VerifyTestMain(m)
 }

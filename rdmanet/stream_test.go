@@ -223,7 +223,6 @@ func TestReadAndWriteAllocateNothing(t *testing.T) {
 	check(t, cmp.Or(client.Close(), wait()))
 }
 
-// Neither waits on a timer nor a slow reader may be taken for a dead peer.
 func TestSlowReaderIsNoDeadPeer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, server := softNetwork(t, softnic.Config{}).withDefaults().pair(t)

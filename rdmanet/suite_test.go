@@ -51,6 +51,13 @@ func TestOneNIC(t *testing.T) {
 	runSuite(t, newNetwork(nic.Name(), nic.Name(), nic.Addr().String()))
 }
 
+func TestOlderCards(t *testing.T) {
+	t.Parallel()
+	for name, model := range map[string]softnic.Model{"Tavor": softnic.Tavor, "Arbel": softnic.Arbel} {
+		t.Run(name, func(t *testing.T) { runSuite(t, softNetwork(t, softnic.Config{Model: model})) })
+	}
+}
+
 func TestWithLatency(t *testing.T) {
 	t.Parallel()
 	runSuite(t, softNetwork(t, softnic.Config{Latency: 100 * time.Microsecond}))

@@ -1,0 +1,116 @@
+package rdmanet
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/adverb-rdma/adverb"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+func TestBadArguments(t *testing.T) {
+	n := softNetwork(t, softnic.Config{})
+	address := n.listen(t).Addr().String()
+	wantError(t, second(Dial("udp", address)), net.UnknownNetworkError("udp"))
+	wantError(t, second(Listen("udp", address)), net.UnknownNetworkError("udp"))
+	wantError(t, second(n.dialer.Dial("rdma", n.ip)), syscall.EINVAL)
+	wantError(t, second(n.dialer.Dial("rdma", n.ip+":1")), syscall.ECONNREFUSED)
+	wantError(t, second(n.listener.Listen(t.Context(), "rdma", address)), syscall.EADDRINUSE)
+	wantError(t, second((&Dialer{Device: "none"}).Dial("rdma", address)), adverb.ErrNoDevice)
+	for _, s := range []settings{{bufferSize: -1}, {bufferSize: minRing - 1}, {bufferSize: maxRing + 1}, {keepAlive: 15}, {peerTimeout: -1}, {peerTimeout: 4}} {
+		d := Dialer{Device: n.dialer.Device, BufferSize: s.bufferSize, KeepAlive: s.keepAlive, PeerTimeout: s.peerTimeout}
+		lc := ListenConfig{Device: n.listener.Device, BufferSize: s.bufferSize, KeepAlive: s.keepAlive, PeerTimeout: s.peerTimeout}
+		wantError(t, second(d.Dial("rdma", address)), syscall.EINVAL)
+		wantError(t, second(lc.Listen(t.Context(), "rdma", n.ip+":0")), syscall.EINVAL)
+	}
+}
+
+func TestDialTimesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{})
+		l := n.listen(t)
+		n.serverNIC.SetFaults(softnic.Faults{Loss: 1})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := n.dialer.DialContext(ctx, "rdma", l.Addr().String())
+		wantError(t, err, context.DeadlineExceeded)
+		if e, ok := errors.AsType[net.Error](err); !ok || !e.Timeout() {
+			t.Errorf("%v is no timeout", err)
+		}
+	})
+}
+
+func TestListenerClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{})
+		l := n.listen(t)
+		client, server, err := n.connect(l)
+		check(t, err)
+		unaccepted := get(n.dialer.Dial("tcp", l.Addr().String()))(t)
+		check(t, l.Close())
+		wantError(t, l.Close(), net.ErrClosed)
+		wantError(t, second(l.Accept()), net.ErrClosed)
+		wantError(t, second(unaccepted.Read(make([]byte, 1))), syscall.ECONNRESET)
+		check(t, errors.Join(exchange(client, server, []byte("lives on")), client.Close(), server.Close(), unaccepted.Close()))
+	})
+}
+
+func TestBlockedAcceptWakes(t *testing.T) {
+	for want, end := range map[error]func(*network, net.Listener) error{
+		net.ErrClosed:       func(_ *network, l net.Listener) error { return l.Close() },
+		verbs.ErrDeviceGone: func(n *network, _ net.Listener) error { return n.serverNIC.Close() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := softNetwork(t, softnic.Config{})
+			l := n.listen(t)
+			wait := start(func() error { return second(l.Accept()) })
+			synctest.Wait()
+			check(t, end(n, l))
+			wantError(t, wait(), want)
+		})
+	}
+}
+
+func TestFloodMeetsABoundedBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const flood, backlog, size = 100, 10, 1 << 20
+		n := softNetwork(t, softnic.Config{})
+		n.listener.Backlog, n.listener.BufferSize, n.dialer.BufferSize = backlog, size, minRing
+		l := n.listen(t)
+		pinned := dma.PinnedBytes()
+		results := make(chan error, flood)
+		for range flood {
+			go func() {
+				c, err := n.dialer.Dial("rdma", l.Addr().String())
+				if results <- err; err == nil {
+					_, _ = c.Read(make([]byte, 1))
+					c.Close()
+				}
+			}()
+			synctest.Wait()
+		}
+		if held := dma.PinnedBytes() - pinned; held > (ahead+2)*2*size {
+			t.Errorf("the flood has pinned %d MiB", held>>20)
+		}
+		for range ahead + backlog {
+			check(t, get(l.Accept())(t).Close())
+		}
+		refused := 0
+		for range flood {
+			if err := <-results; err != nil {
+				wantError(t, err, syscall.ECONNREFUSED)
+				refused++
+			}
+		}
+		if refused != flood-ahead-backlog {
+			t.Errorf("%d were refused, want %d", refused, flood-ahead-backlog)
+		}
+	})
+}

@@ -1,0 +1,183 @@
+package rdmanet
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// A rawPeer has dialled a listener, and sends whatever a test likes.
+type rawPeer struct {
+	*link
+	answer hello
+}
+
+func dialRaw(t *testing.T, n *network, l net.Listener, edit func(hello []byte) []byte) (*rawPeer, error) {
+	route := get(rdmacm.Resolve(t.Context(), l.Addr().String(), &rdmacm.Config{Device: n.dialer.Device}))(t)
+	link := get(newLink(route.Device(), route.Source(), minRing))(t)
+	t.Cleanup(func() { check(t, link.release()) })
+	cm, err := route.Connect(t.Context(), link.qp, edit(link.hello()))
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { check(t, cm.Close()) })
+	return &rawPeer{link, get(parseHello(cm.PrivateData()))(t)}, nil
+}
+
+func unchanged(b []byte) []byte { return b }
+
+func (p *rawPeer) send(t *testing.T, message []byte) {
+	get(p.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Buf: p.outbox.SGE(0, copy(p.outbox.Bytes(), message))}))(t)
+	synctest.Wait()
+}
+
+// acceptRaw returns a connection whose peer has greeted it with "ok".
+func acceptRaw(t *testing.T) (*rawPeer, net.Conn) {
+	n := softNetwork(t, softnic.Config{}).withDefaults()
+	l := n.listen(t)
+	p := get(dialRaw(t, n, l, unchanged))(t)
+	p.send(t, append(header{}.append(nil), "ok"...))
+	c := get(l.Accept())(t)
+	t.Cleanup(func() { c.Close() })
+	return p, c
+}
+
+func TestPeerThatBreaksTheProtocol(t *testing.T) {
+	empty := header{}.append(nil)
+	for name, message := range map[string][]byte{
+		"Empty":           {},
+		"Short":           empty[:headerLen-1],
+		"Long":            make([]byte, messageLen+1),
+		"UnknownState":    header{ending: closed + 1}.append(nil),
+		"ReservedByte":    append([]byte{0, 1}, empty[2:]...),
+		"ForgedCredits":   header{credits: 2}.append(nil),
+		"ReadTooMuch":     header{freed: 1}.append(nil),
+		"BeyondTheWindow": header{placed: defaultBufferSize - 1}.append(nil),
+		"PayloadBeyondIt": append(header{placed: defaultBufferSize - 2}.append(nil), 0),
+		"HugeAndClosed":   header{placed: 1<<32 - 1, ending: closed}.append(nil),
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p, c := acceptRaw(t)
+				p.send(t, message)
+				got, err := io.ReadAll(c)
+				wantError(t, err, syscall.EPROTO)
+				wantBytes(t, got, []byte("ok"))
+				wantError(t, second(c.Write(got)), syscall.EPROTO)
+			})
+		})
+	}
+}
+
+func TestPeerThatGoesOnAfterItsEnd(t *testing.T) {
+	for _, message := range [][]byte{header{}.append(nil), append(header{ending: finished}.append(nil), "more"...)} {
+		synctest.Test(t, func(t *testing.T) {
+			p, c := acceptRaw(t)
+			p.send(t, header{ending: finished}.append(nil))
+			p.send(t, message)
+			wantBytes(t, get(io.ReadAll(c))(t), []byte("ok"))
+			wantError(t, second(c.Write(message)), syscall.EPROTO)
+		})
+	}
+}
+
+func TestPeerThatSendsWithoutCredits(t *testing.T) {
+	f := newFlow(make(ring, minRing), make(ring, minRing), minRing, false)
+	for range slots {
+		check(t, f.receive(header{}.append(nil)))
+	}
+	if err := f.receive(header{}.append(nil)); !errors.Is(err, syscall.EPROTO) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Its NIC acknowledges everything, so only the watchdog can end the wait.
+func TestPeerThatNeverAnswersAClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, c := acceptRaw(t)
+		get(c.Write([]byte("last words")))(t)
+		began := time.Now()
+		wantError(t, c.Close(), syscall.ETIMEDOUT)
+		wantAbout(t, time.Since(began), defaultPeerTimeout)
+	})
+}
+
+func TestPeersThatNeverGreetAreDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{}).withDefaults()
+		l := n.listen(t)
+		for range ahead {
+			get(dialRaw(t, n, l, unchanged))(t)
+		}
+		client, server, err := n.connect(l)
+		check(t, err)
+		check(t, errors.Join(exchange(client, server, []byte("hello")), client.Close(), server.Close()))
+	})
+}
+
+func TestListenerJudgesTheHello(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{})
+		l := n.listen(t)
+		set := func(at int, to ...byte) func([]byte) []byte {
+			return func(b []byte) []byte {
+				copy(b[at:], to)
+				return b
+			}
+		}
+		for name, edit := range map[string]func([]byte) []byte{
+			"none": func([]byte) []byte { return nil }, "magic": set(0, 'x'), "version": set(4, 0),
+			"address": set(8, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff), "no ring": set(20, 0, 0, 0, 0), "huge ring": set(20, 0xff),
+		} {
+			rejection, ok := errors.AsType[*rdmacm.RejectError](second(dialRaw(t, n, l, edit)))
+			if !ok || !strings.Contains(explainRefusal(rejection.PrivateData), "speaks version 1") {
+				t.Errorf("%s: got %v", name, rejection)
+			}
+		}
+		if p := get(dialRaw(t, n, l, set(4, 9, 0xff)))(t); p.answer.version != version {
+			t.Errorf("a later release was answered with version %d", p.answer.version)
+		}
+	})
+}
+
+func TestDialJudgesTheAnswer(t *testing.T) {
+	accept := func(data []byte) func(context.Context, *rdmacm.Request) (*rdmacm.Conn, error) {
+		return func(ctx context.Context, r *rdmacm.Request) (*rdmacm.Conn, error) { return r.Accept(ctx, nil, data) }
+	}
+	ring := verbs.RemoteBuf{Len: minRing}
+	for words, tc := range map[string]struct {
+		answer func(context.Context, *rdmacm.Request) (*rdmacm.Conn, error)
+		want   error
+	}{
+		"does not speak rdmanet": {accept(nil), syscall.EPROTO},
+		"chose version 2":        {accept(hello{2, ring}.encode()), syscall.EPROTO},
+		"has not answered":       {accept(hello{1, ring}.encode()), syscall.ETIMEDOUT},
+		"raise its ulimit -l": {func(_ context.Context, r *rdmacm.Request) (*rdmacm.Conn, error) {
+			return nil, r.Reject(refusedMemory.encode())
+		}, syscall.ECONNREFUSED},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := softNetwork(t, softnic.Config{}).withDefaults()
+			l := get(rdmacm.Listen(t.Context(), n.ip+":0", &rdmacm.Config{Device: n.listener.Device}))(t)
+			defer l.Close()
+			wait := start(func() error { return second(n.dialer.Dial("rdma", l.Addr().String())) })
+			if c := get(tc.answer(t.Context(), get(l.Next(t.Context()))(t)))(t); c != nil {
+				defer c.Close()
+			}
+			err := wait()
+			if wantError(t, err, tc.want); !strings.Contains(err.Error(), words) {
+				t.Errorf("%q does not say %q", err, words)
+			}
+		})
+	}
+}

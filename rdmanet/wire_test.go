@@ -1,0 +1,219 @@
+package rdmanet
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// golden returns the entries of a file that was written from the specification. Every
+// later release must still read and write them.
+func golden(tb testing.TB) map[string][]byte {
+	entries := make(map[string][]byte)
+	for line := range strings.Lines(string(get(os.ReadFile("testdata/version1.golden"))(tb))) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" {
+			entries[words[0]] = get(hex.DecodeString(strings.Join(words[1:], "")))(tb)
+		}
+	}
+	return entries
+}
+
+func TestVersion1StaysAsItIs(t *testing.T) {
+	want := golden(t)
+	same := func(name string, got []byte) {
+		t.Helper()
+		if len(got) == 0 || !bytes.Equal(got, want[name]) {
+			t.Errorf("%s is %x, want %x", name, got, want[name])
+		}
+	}
+	for name, h := range map[string]hello{
+		"request": {version, verbs.RemoteBuf{Addr: 0xc000100000, RKey: 0x1234, Len: 64 << 10}},
+		"accept":  {version, verbs.RemoteBuf{Addr: 0x7f0000002000, RKey: 0xabcdef01, Len: 4 << 10}},
+	} {
+		same(name, h.encode())
+		// InfiniBand pads private data.
+		if got := get(parseHello(append(want[name], make([]byte, 32)...)))(t); got != h {
+			t.Errorf("%s reads as %+v, want %+v", name, got, h)
+		}
+	}
+	same("refuse-hello", refusedHello.encode())
+	same("refuse-memory", refusedMemory.encode())
+	same("refuse-device", refusedDevice.encode())
+
+	dialler := newFlow(make(ring, 64<<10), make(ring, 64<<10), 4<<10, true)
+	listener := newFlow(make(ring, 4<<10), make(ring, 4<<10), 64<<10, false)
+	say := func(name string, from, to *flow) {
+		t.Helper()
+		s, _ := from.next()
+		same(name, s.message(nil))
+		check(t, to.receive(want[name]))
+	}
+	if _, ok := listener.next(); ok {
+		t.Error("the listener's end speaks first")
+	}
+	say("dialler-greets", &dialler, &listener)
+	say("listener-greets", &listener, &dialler)
+	dialler.written += uint64(copy(dialler.out, "hello"))
+	say("dialler-writes-5", &dialler, &listener)
+	wantBytes(t, listener.in[:listener.unread()], []byte("hello"))
+	dialler.written, dialler.ending = dialler.written+2000, finished
+	say("dialler-places-2000", &dialler, &listener)
+	listener.read, listener.ending = listener.arrived, closed
+	say("listener-closes", &listener, &dialler)
+	say("dialler-answers", &dialler, &listener)
+	if !dialler.over() || !listener.over() {
+		t.Error("the connection has not ended")
+	}
+}
+
+func FuzzHello(f *testing.F) {
+	for _, b := range golden(f) {
+		f.Add(b)
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if why := explainRefusal(b); why != "" && !bytes.HasPrefix(b, []byte(magic)) {
+			t.Errorf("a stranger's rejection reads as %q", why)
+		}
+		h, err := parseHello(b)
+		if err != nil {
+			if !errors.Is(err, syscall.EPROTO) {
+				t.Error(err)
+			}
+			return
+		}
+		if again := get(parseHello(h.encode()))(t); again != h || h.ring.Len < minRing || h.ring.Addr+uint64(h.ring.Len)+1 < h.ring.Addr {
+			t.Errorf("%+v was accepted, and reads back as %+v", h, again)
+		}
+	})
+}
+
+// checkFlow holds an end to what the rest of the package relies on.
+func checkFlow(t interface{ Fatalf(string, ...any) }, f *flow) {
+	if f.credits < 0 || f.credits > slots || f.owed > slots || f.unread() > uint64(len(f.in)) || f.peerRead > f.posted ||
+		f.posted > f.written || f.room() > min(uint64(len(f.out)), f.peerRing) {
+		f.in, f.out = nil, nil
+		t.Fatalf("impossible state %+v", *f)
+	}
+}
+
+// The input is records: a length, a byte that steers this end, and a message of the peer's.
+func FuzzMessages(f *testing.F) {
+	for _, b := range golden(f) {
+		f.Add(bytes.Repeat(append([]byte{byte(len(b)), 0xff}, b...), 3))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		end := newFlow(make(ring, minRing), make(ring, minRing+1), minRing+2, true)
+		for len(input) >= 2 {
+			n, steer := min(int(input[0]), len(input)-2), uint64(input[1])
+			end.written += min(end.room(), steer*steer)
+			end.read += min(end.unread(), steer*8)
+			if s, ok := end.next(); ok {
+				if end.sent += uint64(len(s.data)); uint64(s.to+len(s.data)) > end.peerRing {
+					t.Fatalf("%d bytes at %d overrun the peer's ring", len(s.data), s.to)
+				}
+			}
+			arrived := end.arrived
+			if err := end.receive(input[2:][:n]); err != nil && (!errors.Is(err, syscall.EPROTO) || end.arrived != arrived) {
+				t.Fatalf("%v, after taking %d bytes", err, end.arrived-arrived)
+			}
+			checkFlow(t, &end)
+			input = input[2+n:]
+		}
+	})
+}
+
+// modelEnd is a flow whose messages wait until the test delivers them.
+type modelEnd struct {
+	flow
+	peer     *modelEnd
+	underWay []step
+}
+
+func (e *modelEnd) flush() {
+	for s, ok := e.next(); ok; s, ok = e.next() {
+		e.underWay = append(e.underWay, s)
+	}
+}
+
+func (e *modelEnd) deliver(t *rapid.T, n int) {
+	for ; n > 0 && len(e.underWay) > 0; n-- {
+		s := e.underWay[0]
+		e.underWay, e.sent = e.underWay[1:], e.sent+uint64(len(s.data))
+		copy(e.peer.in[s.to:], s.data[:s.placed])
+		if err := e.peer.receive(s.message(nil)); err != nil {
+			t.Fatal(err)
+		}
+		e.peer.flush()
+	}
+}
+
+func (e *modelEnd) write(n uint64) {
+	for range min(n, e.room()) {
+		e.out[e.out.offset(e.written)] = byte(e.written % 251)
+		e.written++
+	}
+	e.flush()
+}
+
+func (e *modelEnd) consume(t *rapid.T, n uint64) {
+	for range min(n, e.unread()) {
+		if e.in[e.in.offset(e.read)] != byte(e.read%251) {
+			t.Fatalf("byte %d is wrong", e.read)
+		}
+		e.read++
+	}
+	e.flush()
+}
+
+// However the ends interleave, all arrives, the talk dies down, and neither is left stuck.
+func TestFlowNeverSticks(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		sizes := rapid.SliceOfN(rapid.Uint32Range(minRing, 2*minRing), 2, 2).Draw(t, "sizes")
+		ends := []*modelEnd{{}, {}}
+		for i, e := range ends {
+			e.flow, e.peer = newFlow(make(ring, sizes[i]), make(ring, sizes[i]), sizes[1-i], i == 0), ends[1-i]
+			e.flush()
+		}
+		for range rapid.IntRange(0, 60).Draw(t, "moves") {
+			e, times := ends[rapid.IntRange(0, 1).Draw(t, "end")], rapid.IntRange(1, 2*slots).Draw(t, "times")
+			switch n := rapid.Uint64Range(1, minRing).Draw(t, "bytes"); rapid.IntRange(0, 2).Draw(t, "move") {
+			case 0:
+				for range times {
+					e.write(n)
+				}
+			case 1:
+				e.consume(t, n)
+			default:
+				e.deliver(t, times)
+			}
+			checkFlow(t, &e.flow)
+		}
+		settle := func() {
+			for range 8 {
+				for _, e := range ends {
+					e.deliver(t, slots)
+					e.peer.consume(t, maxRing)
+				}
+			}
+		}
+		settle()
+		for _, e := range ends {
+			if len(e.underWay) > 0 || e.peer.read != e.written || e.room() == 0 || e.credits < 2 {
+				t.Fatalf("%d messages under way, %d of %d bytes read, room for %d, %d credits", len(e.underWay), e.peer.read, e.written, e.room(), e.credits)
+			}
+		}
+		ends[0].ending = closed
+		ends[0].flush()
+		if settle(); !ends[0].over() || !ends[1].over() {
+			t.Fatal("the close is not answered")
+		}
+	})
+}
