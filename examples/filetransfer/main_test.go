@@ -1,0 +1,58 @@
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/softnic"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestCopy(t *testing.T) {
+	for _, size := range []int{0, 1, chunkSize, 3*chunkSize + 17} {
+		want := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+		from, to := filepath.Join(t.TempDir(), "from"), filepath.Join(t.TempDir(), "to")
+		check(t, os.WriteFile(from, want, 0o600))
+
+		var out strings.Builder
+		check(t, run(&out, "", from, to))
+		if err := run(&out, "", from, to); !errors.Is(err, os.ErrExist) {
+			t.Errorf("a second copy gives %v", err)
+		}
+		got, err := os.ReadFile(to)
+		check(t, err)
+		if !bytes.Equal(got, want) || out.String() != fmt.Sprintf("%x  %s\n", sha256.Sum256(want), to) {
+			t.Errorf("%d bytes became %d, and it said %q", size, len(got), out.String())
+		}
+	}
+}
+
+func TestWrongChecksum(t *testing.T) {
+	nic, err := softnic.New(softnic.Config{})
+	check(t, err)
+	defer nic.Close()
+	sender, receiver, err := connect(nic.Addr().String())
+	check(t, err)
+	defer sender.Close()
+	defer receiver.Close()
+	check(t, binary.Write(sender, binary.BigEndian, offer{Sum: sha256.Sum256([]byte("what was never sent"))}))
+	if _, err := receive(t.Context(), receiver, io.Discard); !errors.Is(err, errChecksum) {
+		t.Errorf("got %v", err)
+	}
+}
