@@ -113,6 +113,7 @@ func TestUnequalMTUs(t *testing.T) {
 }
 
 func TestAddressChoosesTheNIC(t *testing.T) {
+	t.Setenv("SYSFS_PATH", t.TempDir()) // keeps the wildcard off the host's own devices
 	ctx, a, b := patience(t), newNIC(t, softnic.Config{}), newNIC(t, softnic.Config{})
 	l := get(rdmacm.Listen(ctx, ":0", nil))(t)
 	defer l.Close()

@@ -1,11 +1,14 @@
 package rdmacm_test
 
 import (
+	"errors"
 	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/adverb-rdma/adverb/internal/nic"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
 	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/softnic"
@@ -69,6 +72,12 @@ func TestSoftwareNIC(t *testing.T) {
 		{"OneNICOnIPv6", false, func(t *testing.T) network {
 			nic := newNIC(t, softnic.Config{Fabric: softnic.NewFabric(), Addr: netip.MustParseAddr("2001:db8::1")})
 			return between(nic, nic)
+		}},
+		{"InfiniBand", false, func(t *testing.T) network {
+			cfg := nic.Config{InfiniBand: true, Fabric: engine.NewFabric()}
+			client, server := get(nic.New(cfg))(t), get(nic.New(cfg))(t)
+			t.Cleanup(func() { check(t, errors.Join(client.Close(), server.Close())) })
+			return network{client: rdmacm.Config{Device: client.Name()}, server: rdmacm.Config{Device: server.Name()}, ip: server.Addr().String()}
 		}},
 		{"Latency", false, func(t *testing.T) network {
 			return between(twoNICs(t, softnic.Config{Latency: 5 * time.Millisecond, MTU: 256}))

@@ -49,6 +49,10 @@ func tool(core testenv.RDMACore, line, want string) part {
 				time.Sleep(50 * time.Millisecond)
 				continue
 			}
+			// At its exit, rping may close its channel just before its event thread asks again.
+			if args[0] == "rping" && strings.HasSuffix(string(out), "rdma_get_cm_event: Bad file descriptor\n") {
+				err = nil
+			}
 			if err != nil || !regexp.MustCompile(want).Match(out) {
 				t.Errorf("%v: %v; want %q in:\n%s", args, err, want, out)
 			}
@@ -76,7 +80,8 @@ func stockMeetings(core testenv.RDMACore) []meeting {
 		both("ucmatose", "ucmatose -p PORT -m", " -s IP", complete),
 		both("udaddy", "udaddy", " -s IP", complete),
 		both("ib_write_bw", "ib_write_bw -R -F -p PORT -s 2048 -n 20", " IP", table),
-		both("ib_read_bw", "ib_read_bw -R -F -p PORT -s 2048 -n 20", " IP", table),
+		// Without -o a server on rxe grants 128 reads, which is more than a ConnectX can set.
+		both("ib_read_bw", "ib_read_bw -R -F -o 16 -p PORT -s 2048 -n 20", " IP", table),
 		both("ib_send_lat", "ib_send_lat -R -F -p PORT -s 2048 -n 20", " IP", table),
 	}
 }
@@ -102,17 +107,17 @@ func meet(t *testing.T, n network, firstPort int, meetings []meeting) {
 }
 
 // supervised runs f in a copy of the test that is under adverb run, whose flags these
-// are. It reports whether this is that copy.
-func supervised(t *testing.T, flags []string, f func()) bool {
+// are.
+func supervised(t *testing.T, flags []string, f func()) {
 	const variable = "ADVERB_TEST_SUPERVISED"
 	if os.Getenv(variable) != "" {
 		f()
-		return true
+		return
 	}
 	if testing.Short() {
 		t.Skip("runs the stock tools")
 	}
-	cmd := testenv.Supervised(t, flags, get(os.Executable())(t), "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd := testenv.Supervised(t, flags, get(os.Executable())(t), "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
 	cmd.Env = append(os.Environ(), variable+"=1")
 	out, err := cmd.CombinedOutput()
 	quoted := "\n| " + strings.ReplaceAll(string(out), "\n", "\n| ")
@@ -120,7 +125,6 @@ func supervised(t *testing.T, flags []string, f func()) bool {
 		t.Fatalf("%v:%s", err, quoted)
 	}
 	t.Log(quoted)
-	return false
 }
 
 func TestUnderAdverbRun(t *testing.T) {
@@ -181,24 +185,37 @@ func TestAgainstLinux(t *testing.T) {
 	const firstPort = 7000
 	tools, patient := stockMeetings(testenv.RDMA44), rdmacm.Config{Timeout: time.Second}
 	families := [][2]string{{testenv.GuestIPv4, testenv.HostIPv4}, {testenv.GuestIPv6, testenv.HostIPv6}}
+	withTool := func(t *testing.T, s side, i int) {
+		s.play(t, testenv.GuestIPv4, testenv.HostIPv4, firstPort+i, tools[i:i+1])
+	}
 	withGo := func(t *testing.T, s side, family int, rping meeting) {
 		s.play(t, families[family][0], families[family][1], firstPort+100*(1+family), []meeting{rping, {"Reject", echoingRejecter, rejectedClient}})
 	}
-	testenv.VM{}.Test(t, func(t *testing.T) {
+	testenv.VM{Limit: 10 * time.Minute}.Test(t, func(t *testing.T) {
 		guest := side{guest: true, cfg: patient}
-		guest.play(t, testenv.GuestIPv4, testenv.HostIPv4, firstPort, tools)
+		for i := range tools {
+			withTool(t, guest, i)
+		}
 		for family := range families {
 			withGo(t, guest, family, stockRping(testenv.RDMA44))
 		}
 	}, func(t *testing.T) {
 		host := side{cfg: patient}
-		if supervised(t, []string{"--addr", testenv.HostIPv4}, func() { host.play(t, testenv.GuestIPv4, testenv.HostIPv4, firstPort, tools) }) {
-			return
+		step := func(name string, f func(*testing.T)) {
+			if !t.Run(name, f) {
+				t.FailNow()
+			}
+		}
+		for i, m := range tools {
+			step(m.name, func(t *testing.T) {
+				supervised(t, []string{"--addr", testenv.HostIPv4}, func() { withTool(t, host, i) })
+			})
 		}
 		for family, ips := range families {
-			nic := newNIC(t, softnic.Config{Wire: true, Addr: netip.MustParseAddr(ips[1])})
-			withGo(t, host, family, meeting{"GoRping", rpingServer, rpingClient})
-			check(t, nic.Close())
+			step("Go@"+ips[1], func(t *testing.T) {
+				newNIC(t, softnic.Config{Wire: true, Addr: netip.MustParseAddr(ips[1])})
+				withGo(t, host, family, meeting{"rping", rpingServer, rpingClient})
+			})
 		}
 	})
 }

@@ -40,13 +40,6 @@ const (
 	RDMA_PS_UDP   = 0x111
 )
 
-// What QUERY asks for.
-const (
-	RDMA_USER_CM_QUERY_ADDR = 0
-	RDMA_USER_CM_QUERY_PATH = 1
-	RDMA_USER_CM_QUERY_GID  = 2
-)
-
 // Levels and names of options.
 const (
 	RDMA_OPTION_ID             = 0
@@ -149,26 +142,6 @@ type QueryRouteResp struct {
 	Reserved    [3]uint8   `c:"reserved"`
 	DeviceIndex uint32     `c:"ibdev_index"`
 	Reserved1   uint32     `c:"reserved1"`
-}
-
-// QueryAddrResp is struct rdma_ucm_query_addr_resp.
-type QueryAddrResp struct {
-	NodeGUID    uint64     `c:"node_guid"`
-	PortNum     uint8      `c:"port_num"`
-	Reserved    uint8      `c:"reserved"`
-	PKey        uint16     `c:"pkey"`
-	SrcSize     uint16     `c:"src_size"`
-	DstSize     uint16     `c:"dst_size"`
-	SrcAddr     [128]uint8 `c:"src_addr"`
-	DstAddr     [128]uint8 `c:"dst_addr"`
-	DeviceIndex uint32     `c:"ibdev_index"`
-	Reserved1   uint32     `c:"reserved1"`
-}
-
-// QueryPathResp is struct rdma_ucm_query_path_resp.
-type QueryPathResp struct {
-	NumPaths uint32 `c:"num_paths"`
-	Reserved uint32 `c:"reserved"`
 }
 
 // Listen is struct rdma_ucm_listen.

@@ -2,13 +2,6 @@ package ucma
 
 //abi:include rdma/rdma_user_cm.h
 
-// Flags of a path record.
-const (
-	IB_PATH_GMP           = 1
-	IB_PATH_PRIMARY       = 2
-	IB_PATH_BIDIRECTIONAL = 40
-)
-
 // GlobalRoute is struct ib_uverbs_global_route.
 type GlobalRoute struct {
 	DGID         [16]uint8 `c:"dgid"`
@@ -87,11 +80,4 @@ type PathRec struct {
 	PacketLifeTimeSelector uint8     `c:"packet_life_time_selector"`
 	PacketLifeTime         uint8     `c:"packet_life_time"`
 	Preference             uint8     `c:"preference"`
-}
-
-// PathRecData is struct ib_path_rec_data.
-type PathRecData struct {
-	Flags    uint32     `c:"flags"`
-	Reserved uint32     `c:"reserved"`
-	PathRec  [16]uint32 `c:"path_rec"`
 }
