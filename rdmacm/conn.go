@@ -26,6 +26,7 @@ type Conn struct {
 
 	done    chan struct{}
 	settled chan struct{} // no disconnection is under way any more
+	closing sync.Once
 
 	mu         sync.Mutex // held over each command
 	err        error
@@ -97,7 +98,7 @@ func (c *Conn) onNotice(n notice) {
 	defer c.mu.Unlock()
 	switch {
 	case n.child != nil:
-		n.child.destroy()
+		n.child.discard()
 		return
 	case n.err != nil:
 		c.end(n.err)
@@ -169,13 +170,13 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 // its CQs and its PD. While that PD has an MR, the error wraps EBUSY. Close may be
 // repeated.
 func (c *Conn) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.destroyed {
+	c.closing.Do(func() {
+		c.mu.Lock()
 		c.end(os.ErrClosed)
 		c.settle()
 		c.destroyed = true
+		c.mu.Unlock()
 		c.x.destroy()
-	}
+	})
 	return wrap("close the connection to", c.remote, undo(c.made))
 }

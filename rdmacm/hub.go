@@ -21,6 +21,7 @@ import (
 type hub struct {
 	host    host
 	channel *ucma.Channel
+	ended   chan struct{} // the goroutine has
 
 	// These are guarded by hubs.
 	ids     map[uint64]*id // by uid, which unlike an ID's number is never used again
@@ -47,7 +48,7 @@ func join(at host, x *id) error {
 			return err
 		}
 		h = &hub{
-			host: at, channel: channel, ids: make(map[uint64]*id),
+			host: at, channel: channel, ended: make(chan struct{}), ids: make(map[uint64]*id),
 			nodes: make(map[nodeKey]*uverbs.Node), devices: make(map[string]*sharedDevice),
 		}
 		if hubs.open == nil {
@@ -66,10 +67,11 @@ func (h *hub) add(x *id) {
 	x.hub, x.uid, h.ids[h.lastUID] = h, h.lastUID, x
 }
 
-func (h *hub) leave(x *id) {
+// leave removes x, and closes the hub if it was the last.
+func (h *hub) leave(x *id) (last bool) {
 	hubs.Lock()
 	delete(h.ids, x.uid)
-	last := len(h.ids) == 0
+	last = len(h.ids) == 0
 	if last {
 		h.retire()
 	}
@@ -77,6 +79,7 @@ func (h *hub) leave(x *id) {
 	if last {
 		_ = h.channel.Close() // it holds nothing
 	}
+	return last
 }
 
 // retire keeps new IDs from the hub. It needs hubs.
@@ -87,6 +90,7 @@ func (h *hub) retire() {
 }
 
 func (h *hub) run() {
+	defer close(h.ended)
 	for {
 		e, err := h.channel.NextEvent()
 		if err != nil {

@@ -92,11 +92,19 @@ func createID(at host, cfg *Config, ud bool) (*id, error) {
 	return x, nil
 }
 
-// destroy must be called once.
+// destroy must be called once, with no lock that a handler takes. The last ID of a hub
+// leaves nothing of it behind.
 func (x *id) destroy() {
+	if x.discard() {
+		<-x.hub.ended
+	}
+}
+
+// discard is destroy for the hub's own goroutine. It reports whether the ID was the last.
+func (x *id) discard() bool {
 	x.busy.Wait()
 	_ = x.Destroy() // if it fails, the ID goes with the hub's file
-	x.hub.leave(x)
+	return x.hub.leave(x)
 }
 
 // locate finds the ID's device and addresses.
@@ -147,7 +155,7 @@ func (x *id) deliver(n notice) {
 	if handler != nil {
 		handler(n)
 	} else if n.child != nil {
-		n.child.destroy()
+		n.child.discard()
 	}
 }
 

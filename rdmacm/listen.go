@@ -134,7 +134,7 @@ func (l *Listener) onNotice(n notice) {
 	switch {
 	case n.child != nil:
 		if !l.enqueue(n) {
-			n.child.destroy() // which rejects it
+			n.child.discard() // which rejects it
 		}
 	case n.err != nil:
 		l.lose(n.err)

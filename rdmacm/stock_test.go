@@ -35,7 +35,8 @@ func tool(core testenv.RDMACore, line, want string) part {
 	return func(t *testing.T, _ *rdmacm.Config, address string) {
 		ip, port, _ := net.SplitHostPort(address)
 		args := strings.Fields(strings.NewReplacer("IP", ip, "PORT", port).Replace(line))
-		ctx, path := patience(t), ""
+		ctx := patience(t)
+		var path string
 		if strings.HasPrefix(line, "ib_") {
 			path = testenv.Program(t, args[0], "perftest")
 		} else {
