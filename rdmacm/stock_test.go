@@ -1,6 +1,8 @@
 package rdmacm_test
 
 import (
+	"bytes"
+	"cmp"
 	"net"
 	"net/netip"
 	"os"
@@ -29,6 +31,34 @@ type meeting struct {
 // notListening is how the stock clients say that the server is still starting.
 var notListening = regexp.MustCompile(`REJECTED, error:? 8\b|UNREACHABLE, error: 1\b|Unexpected CM event bl blka 8`)
 
+// perftest's client makes its second connection without waiting for the server to listen
+// again, and if it comes first, release 4.5 crashes where it means to retry.
+var lostRace = regexp.MustCompile(`Event: RDMA_CM_EVENT_REJECTED; error: 8\.`)
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// runUnlessAsked runs cmd, but kills it if a file appears.
+func runUnlessAsked(cmd *exec.Cmd, file string) (output []byte, killed bool, err error) {
+	var out bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	if err := cmd.Start(); err != nil {
+		return nil, false, err
+	}
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			return out.Bytes(), killed, err
+		case <-time.After(100 * time.Millisecond):
+			killed = killed || exists(file) && cmd.Process.Kill() == nil
+		}
+	}
+}
+
 // tool runs a stock program, which must succeed and print want. In its command line,
 // IP and PORT are the server's.
 func tool(core testenv.RDMACore, line, want string) part {
@@ -42,11 +72,24 @@ func tool(core testenv.RDMACore, line, want string) part {
 		} else {
 			path = core.Program(t, args[0], "rdmacm-utils")
 		}
+		restart := filepath.Join(testenv.Scratch(), "restart-"+address)
 		for {
 			cmd := exec.CommandContext(ctx, path, args[1:]...)
 			cmd.Env = append(os.Environ(), core.Env(t)...)
-			out, err := cmd.CombinedOutput()
-			if err != nil && ctx.Err() == nil && notListening.Match(out) {
+			out, restarted, err := runUnlessAsked(cmd, restart)
+			switch {
+			case ctx.Err() != nil || err == nil:
+			case restarted:
+				check(t, os.Remove(restart))
+				continue
+			case lostRace.Match(out):
+				t.Log("perftest lost its race, and both ends start again")
+				check(t, os.WriteFile(restart, nil, 0o666))
+				for exists(restart) && ctx.Err() == nil {
+					time.Sleep(20 * time.Millisecond)
+				}
+				continue
+			case notListening.Match(out):
 				time.Sleep(50 * time.Millisecond)
 				continue
 			}
@@ -119,7 +162,7 @@ func supervised(t *testing.T, flags []string, f func()) {
 		t.Skip("runs the stock tools")
 	}
 	cmd := testenv.Supervised(t, flags, get(os.Executable())(t), "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
-	cmd.Env = append(os.Environ(), variable+"=1")
+	cmd.Env = append(os.Environ(), variable+"=1", "RDMA_VM_SCRATCH="+cmp.Or(testenv.Scratch(), t.TempDir()))
 	out, err := cmd.CombinedOutput()
 	quoted := "\n| " + strings.ReplaceAll(string(out), "\n", "\n| ")
 	if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()+" ") {
@@ -170,7 +213,7 @@ func (s side) awaitOther(t *testing.T, point string) {
 	file := func(guest bool) string { return filepath.Join(testenv.Scratch(), point+strconv.FormatBool(guest)) }
 	check(t, os.WriteFile(file(s.guest), nil, 0o666))
 	for ctx := patience(t); ; time.Sleep(10 * time.Millisecond) {
-		if _, err := os.Stat(file(!s.guest)); err == nil {
+		if exists(file(!s.guest)) {
 			return
 		}
 		check(t, ctx.Err())
