@@ -23,6 +23,7 @@ type commandFile struct {
 	// holders counts its sleepers, and its descriptors as one. As in Linux, a
 	// command sleeps on when another thread closes the descriptor.
 	holders int
+	orphan  bool // it has no descriptor
 
 	mu    sync.Mutex
 	ready bool
@@ -53,6 +54,7 @@ func (s *server) openNode(node *deviceNode, open func(func(bool)) (File, error))
 	pipe, reader, err := newEventPipe(s.watcher, 1, func(p *eventPipe) {
 		if s.files[p.id] != nil {
 			delete(s.files, p.id)
+			f.orphan = true
 			f.release()
 		}
 	})
@@ -83,6 +85,8 @@ func (s *server) write(c caller, fd int, addr, n uint64) (answer, bool) {
 	case n > longestCommand:
 		return result(0, unix.EINVAL), true
 	}
+	// A program that died in its sleep must not hold a port that this command wants.
+	s.wakeSleepers(func(sl *sleeper) bool { return sl.file.orphan && !s.listener.waiting(sl.id) })
 	cmd := make([]byte, n)
 	err := c.Read(addr, cmd)
 	if err == nil {

@@ -266,3 +266,23 @@ func TestBlockedCommandKeepsItsFileOpen(t *testing.T) {
 	}
 	expectMail(t, counter, opCount, 0, 1)
 }
+
+func TestFileOfAKilledSleeperClosesAtOnce(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	const variable = "ADVERB_TEST_SLEEPER"
+	fd := openMailbox(t, unix.O_CLOEXEC)
+	if os.Getenv(variable) != "" {
+		sleepOn(fd)
+		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+	}
+	for range 5 {
+		sleeper := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		sleeper.Env = append(os.Environ(), variable+"=1")
+		if err := sleeper.Run(); err == nil || !strings.Contains(err.Error(), "killed") {
+			t.Fatalf("the sleeper ended with %v", err)
+		}
+		expectMail(t, fd, opCount, 0, 1)
+	}
+}
