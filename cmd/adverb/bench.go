@@ -162,7 +162,7 @@ func (o *benchOptions) dial(ctx context.Context) (net.Conn, error) {
 	if o.sourceIP.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(o.sourceIP, 0))
 	}
-	for deadline := time.Now().Add(min(o.test.Timeout, 3*time.Second)); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(min(o.test.Timeout, 5*time.Second)); ; time.Sleep(50 * time.Millisecond) {
 		conn, err := d.DialContext(ctx, "tcp", net.JoinHostPort(o.host, strconv.Itoa(o.port)))
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			return conn, err

@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,12 +54,14 @@ type benchResult struct {
 // fields for a row of bandwidth, so no other line of such a test may have five.
 type benchReport struct {
 	*app
-	opts     *benchOptions
-	start    benchStart
-	file     *os.File // of --out_json, or nil
-	results  []perftest.Result
-	lost     int64
-	progress *progressLine
+	opts      *benchOptions
+	start     benchStart
+	file      *os.File // of --out_json, or nil
+	fileIsNew bool
+	results   []perftest.Result
+	lost      int64
+	stamped   bool
+	progress  *progressLine
 }
 
 const benchRule = "---------------------------------------------------------------------------------------"
@@ -66,6 +70,8 @@ const benchRule = "-------------------------------------------------------------
 func (a *app) newBenchReport(o *benchOptions) (r *benchReport, err error) {
 	r = &benchReport{app: a, opts: o}
 	if o.outJSON {
+		_, err = os.Lstat(o.outFile)
+		r.fileIsNew = errors.Is(err, os.ErrNotExist)
 		r.file, err = os.OpenFile(o.outFile, os.O_WRONLY|os.O_CREATE, 0o666)
 	}
 	return r, err
@@ -74,6 +80,9 @@ func (a *app) newBenchReport(o *benchOptions) (r *benchReport, err error) {
 func (r *benchReport) close() {
 	r.progress.stop()
 	_ = r.file.Close() // which may be nil; finish has reported on it
+	if r.fileIsNew && r.results == nil {
+		_ = os.Remove(r.opts.outFile) // an empty file would pass for a result
+	}
 }
 
 func (r *benchReport) watch(p *perftest.Progress) { r.progress = showProgress(r.stderr, p, r.opts) }
@@ -95,7 +104,7 @@ func (r *benchReport) started(dev device, s perftest.Setup) error {
 	r.start = benchStart{
 		"start", t.Name(), dev.Info().Name, dev.embedded(), s.Peer, s.Local, s.Remote, t.Type.String(), s.QPs, s.MTU, s.Inline, t.Duplex,
 	}
-	if r.json {
+	if r.stamped = s.Stamped; r.json {
 		return r.printJSON(r.start)
 	}
 	if !r.table() {
@@ -202,6 +211,9 @@ func (r *benchReport) finish() error {
 			fmt.Fprintln(r.stdout, "\nlatency histogram")
 			latency.Draw(r.stdout, res.Histogram)
 		}
+	}
+	if r.stamped && r.opts.output == "" && slices.ContainsFunc(r.results, func(res perftest.Result) bool { return res.Split == nil }) {
+		r.notef("no split between NIC and host: the counter of %s could not be matched to the host's clock", r.start.Device)
 	}
 	if err := r.writeFile(); err != nil || r.lost == 0 {
 		return err

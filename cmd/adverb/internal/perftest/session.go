@@ -36,6 +36,7 @@ type Setup struct {
 	MTU           verbs.MTU
 	QPs           int
 	Inline        int
+	Stamped       bool // results should have a Split
 }
 
 // Result is the outcome for one message size.
@@ -179,6 +180,7 @@ func (s *session) setUp(ctx context.Context) ([]int, error) {
 	}
 	first := &s.q.lanes[0]
 	setup.Local, setup.Remote, setup.QPs, setup.Inline = first.ours.address(), first.peer.address(), s.QPs, s.q.inline
+	setup.Stamped = s.q.stamped
 	return sizes, s.end.Started(setup)
 }
 

@@ -56,15 +56,26 @@ func newSplitter(ticks func() (uint64, error), clock func() time.Duration, itera
 	return s
 }
 
-// fix returns the tightest of a few readings. Its bound is forever if all failed.
+// fix returns the tightest of some readings. Its bound is forever unless the counter
+// keeps moving: one that is only refreshed now and then says little of the time.
 func (s *splitter) fix() fix {
+	const readings, minSteps = 256, 4
 	best := fix{bound: forever}
-	for range 16 {
+	var last uint64
+	steps := 0
+	for range readings {
 		before := s.clock()
 		ticks, err := s.ticks()
-		if half := (s.clock() - before + 1) / 2; err == nil && half < best.bound {
+		half := (s.clock() - before + 1) / 2
+		if err != nil || ticks == last {
+			continue
+		}
+		if last, steps = ticks, steps+1; half < best.bound {
 			best = fix{ticks, before + half, half}
 		}
+	}
+	if steps < minSteps {
+		best.bound = forever
 	}
 	return best
 }

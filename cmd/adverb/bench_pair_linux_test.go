@@ -1,0 +1,315 @@
+package main
+
+import (
+	"cmp"
+
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
+)
+
+// pairScript runs the command lines $1 and $2 as a server on port $3 and its client.
+const pairScript = `
+$1 >server 2>&1 & server=$!
+until grep -qs ":$(printf %04X $3) [0:]* 0A" /proc/net/tcp; do kill -0 $server || exit; sleep 0.05; done
+$2 >client 2>&1 || { kill $server; exit 1; }
+wait $server`
+
+// A benchPlace is a device that two programs can share.
+type benchPlace struct {
+	adverb string
+	host   string
+	flags  string // for every program
+	shell  func(tb testing.TB, args ...string) *exec.Cmd
+}
+
+func underRun(tb testing.TB, runFlags ...string) benchPlace {
+	return benchPlace{testenv.Adverb(tb), "127.0.0.1", "", func(tb testing.TB, args ...string) *exec.Cmd {
+		return testenv.Supervised(tb, runFlags, append([]string{"sh"}, args...)...)
+	}}
+}
+
+func onRXE() benchPlace {
+	return benchPlace{os.Getenv(binaryVariable), testenv.GuestIPv4, "-d " + testenv.RXE, func(tb testing.TB, args ...string) *exec.Cmd {
+		return exec.CommandContext(tb.Context(), "sh", args...)
+	}}
+}
+
+// A benchProgram turns a test and its flags into a command line.
+type benchProgram func(p benchPlace, line string) string
+
+func ourBench(p benchPlace, line string) string {
+	return p.adverb + " bench " + line + " --timeout 100"
+}
+
+func stockBench(_ benchPlace, line string) string {
+	return "ib_" + strings.Replace(line, "-", "_", 1)
+}
+
+// pair runs a server and a client, which must succeed, and returns what each printed.
+func (p benchPlace) pair(tb testing.TB, server, client benchProgram, line string) (outputs [2]string) {
+	tb.Helper()
+	port := strconv.Itoa(testenv.FreePort(tb))
+	line = fmt.Sprintf("%s -F -p %s %s", line, port, p.flags)
+	cmd := p.shell(tb, "-c", pairScript, "pair", server(p, line)+" --source_ip "+p.host, client(p, line)+" "+p.host, port)
+	cmd.Dir = tb.TempDir()
+	rest, err := cmd.CombinedOutput()
+	for i, name := range []string{"server", "client"} {
+		out, _ := os.ReadFile(filepath.Join(cmd.Dir, name)) // which is shown empty
+		outputs[i] = string(out)
+	}
+	if err != nil {
+		tb.Fatalf("%s: %v\n%s\nserver:\n%s\nclient:\n%s", line, err, rest, outputs[0], outputs[1])
+	}
+	return outputs
+}
+
+// uncalibrated reports whether perftest was preempted while it timed the CPU. With
+// -F it then goes on, but its figures are zero or infinite.
+func uncalibrated(outputs [2]string) bool {
+	return strings.Contains(outputs[0]+outputs[1], "Correlation coefficient")
+}
+
+var benchRow = regexp.MustCompile(`(?m)^ \d+ +\d+ +\S+\s+\S.*$`)
+
+// benchRows returns the table of either program.
+func benchRows(tb testing.TB, output string) (rows [][]float64) {
+	tb.Helper()
+	for _, line := range benchRow.FindAllString(output, -1) {
+		var row []float64
+		for field := range strings.FieldsSeq(strings.ReplaceAll(line, "-nan", "nan")) {
+			f, err := strconv.ParseFloat(field, 64)
+			if err != nil {
+				tb.Fatalf("%v in:\n%s", err, output)
+			}
+			row = append(row, f)
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// A benchCase is a command line, and the client's last row. Without iterations any count will do.
+type benchCase struct {
+	line             string
+	size, iterations int
+	rows             int // zero for one
+}
+
+var (
+	eightBenchmarks = []benchCase{
+		{"send-lat -n 20", 2, 20, 0},
+		{"write-lat -n 20", 2, 20, 0},
+		{"read-lat -n 20", 2, 20, 0},
+		{"atomic-lat -n 20", 8, 20, 0},
+		{"send-bw -n 50", 65536, 50, 0},
+		{"write-bw -n 50", 65536, 50, 0},
+		{"read-bw -n 50", 65536, 50, 0},
+		{"atomic-bw -n 200", 8, 200, 0},
+	}
+	// benchOptionCases have every option that changes the data path.
+	benchOptionCases = []benchCase{
+		{"send-lat -c UD -n 20 -s 1K -I 0", 1024, 20, 0},
+		{"send-bw -e -n 50", 65536, 50, 0},
+		{"write-lat -c UC -n 20 -s 200 -I 200", 200, 20, 0},
+		{"send-bw -b -q 3 -l 4 -n 40 -s 64 -I 64", 64, 120, 0},
+		{"send-bw -c UD -n 20 -s 1K -q 2", 1024, 40, 0},
+		{"write-bw -c UC -q 2 -l 8 -n 16 -s 512 --report_gbit", 512, 32, 0},
+		{"read-bw -b -e -n 20 -s 8K -o 4 -m 1024", 8192, 20, 0},
+		{"atomic-bw -b -A CMP_AND_SWAP -q 2 -n 200 -Q 1 --perform_warm_up", 8, 400, 0},
+	}
+	// benchLongCases have the other sequences of swaps.
+	benchLongCases = []benchCase{
+		{"send-lat -c UD -a -m 256 -n 5", 256, 5, 8},
+		{"send-bw -c UD -a -m 256 -b -n 5", 256, 5, 8},
+		{"write-bw -a -b -n 5", 8 << 20, 5, 23},
+		{"read-bw -a -n 5", 8 << 20, 5, 23},
+		{"send-lat -D 1", 2, 0, 0},
+		{"write-lat -D 1", 2, 0, 0},
+		{"send-bw -D 1 -b -s 4K", 4096, 0, 0},
+		{"send-bw -D 1 -s 4K", 4096, 0, 0},
+		{"write-bw -D 1 -s 4K", 4096, 0, 0},
+	}
+	// benchOwnCases are those that perftest 4.5 fails with itself on this NIC, refuses, or is slow at.
+	benchOwnCases = []benchCase{
+		{"send-lat -e -n 20", 2, 20, 0},
+		{"read-lat -e -D 0.5", 2, 0, 0},
+		{"write-bw -e -q 2 -n 200 -s 8 --perform_warm_up", 8, 400, 0},
+		{"write-lat -a -n 5", 8 << 20, 5, 23},
+	}
+)
+
+func (c benchCase) check(t *testing.T, outputs [2]string) {
+	t.Helper()
+	fail := func(why string) { t.Fatalf("%s\nserver:\n%s\nclient:\n%s", why, outputs[0], outputs[1]) }
+	server, client := benchRows(t, outputs[0]), benchRows(t, outputs[1])
+	if len(client) != cmp.Or(c.rows, 1) {
+		fail("the client has the wrong number of rows")
+	}
+	oneSided := strings.HasPrefix(c.line, "read-lat") || strings.HasPrefix(c.line, "atomic-lat")
+	if oneSided != (len(server) == 0) {
+		fail("the server has the wrong number of rows")
+	}
+	ends := [][]float64{client[len(client)-1]}
+	if !oneSided {
+		ends = append(ends, server[len(server)-1])
+	}
+	for _, row := range ends {
+		if row[0] != float64(c.size) || row[1] == 0 || c.iterations != 0 && row[1] != float64(c.iterations) || len(row) != len(ends[0]) {
+			fail(fmt.Sprintf("want %d iterations of %d bytes", c.iterations, c.size))
+		}
+		if !uncalibrated(outputs) && !(row[len(row)-1] > 0) {
+			fail("a figure is missing")
+		}
+	}
+	// Where the ends swap results, both print the same.
+	shared := strings.Contains(c.line, "-bw") && (!strings.HasPrefix(c.line, "send") || strings.Contains(c.line, " -b") && c.iterations != 0)
+	if shared && !uncalibrated(outputs) {
+		for i := 2; i < 5; i++ {
+			if d := ends[0][i] - ends[1][i]; d > 0.011 || d < -0.011 {
+				fail("the ends disagree")
+			}
+		}
+	}
+}
+
+// pairWithPerftest runs each case in both roles, and our end must print want.
+func pairWithPerftest(t *testing.T, p benchPlace, want string, cases ...benchCase) {
+	const atOnce = 3 // perftest sleeps for much of a run
+	var all sync.WaitGroup
+	slots := make(chan struct{}, atOnce)
+	for _, c := range cases {
+		for role, programs := range map[string][2]benchProgram{"server": {ourBench, stockBench}, "client": {stockBench, ourBench}} {
+			slots <- struct{}{}
+			all.Go(func() {
+				defer func() { <-slots }()
+				t.Run(c.line+" as "+role, func(t *testing.T) {
+					outputs := p.pair(t, programs[0], programs[1], c.line)
+					mustContain(t, outputs[0]+outputs[1], "(perftest ", want)
+					c.check(t, outputs)
+				})
+			})
+		}
+	}
+	all.Wait()
+}
+
+func needPerftest(tb testing.TB) {
+	if testing.Short() {
+		tb.Skip("perftest sleeps for a second in each run")
+	}
+	testenv.Program(tb, "ib_write_bw", "perftest")
+}
+
+func TestBenchWithPerftest(t *testing.T) {
+	needPerftest(t)
+	pairWithPerftest(t, underRun(t), "(mlx5_0)", slices.Concat(benchLongCases, eightBenchmarks, benchOptionCases)...)
+}
+
+// An InfiniBand port has a LID, and perftest then sends no GID unless it is given -x.
+func TestBenchWithPerftestOnInfiniBand(t *testing.T) {
+	needPerftest(t)
+	p := underRun(t, "--model", "arbel")
+	pairWithPerftest(t, p, "with LID 0x", benchCase{"send-lat -c UD -n 20", 2, 20, 0}, benchCase{"write-bw -n 20", 65536, 20, 0})
+	pairWithPerftest(t, p, "with fe80::", benchCase{"read-bw -x 0 -n 20", 65536, 20, 0})
+}
+
+func TestBenchOnRXE(t *testing.T) {
+	needPerftest(t)
+	vm := vmWithAdverb(t)
+	vm.Limit = 8 * time.Minute
+	vm.Test(t, func(t *testing.T) {
+		p := onRXE()
+		p.flags += " -u 18" // a second, for a slow guest
+		cases := slices.Concat(eightBenchmarks, benchOptionCases, []benchCase{
+			{"read-lat -e -n 20", 2, 20, 0}, {"send-bw -c UD -a -m 256 -n 5", 256, 5, 8}, {"write-bw -D 2 -t 4 -s 4K", 4096, 0, 0},
+		})
+		pairWithPerftest(t, p, "on "+testenv.GuestIPv4+" (rxe0)", cases...)
+		for _, c := range []benchCase{{"send-lat -c UD -e -n 20", 2, 20, 0}, {"write-bw -b -n 20", 65536, 20, 0}} {
+			outputs := p.pair(t, ourBench, ourBench, c.line+" --ipv6")
+			c.check(t, outputs)
+			mustContain(t, outputs[1], testenv.GuestIPv6+" (rxe0)")
+		}
+		// The target of a run that outlasts its time limit sees the packets come.
+		impatient := func(p benchPlace, line string) string { return ourBench(p, line) + " --timeout 4" }
+		p.pair(t, impatient, ourBench, "write-bw -D 5 -t 1 -e -s 8")
+		mustFail(t, inGuest(t, "$A bench send-bw -d "+testenv.SIW), exitFailure, "iWARP")
+	}, nil)
+}
+
+func TestBenchWithItself(t *testing.T) {
+	p := benchPlace{"adverb", testenv.LoopbackAddr(t).String(), "-u 18", func(tb testing.TB, args ...string) *exec.Cmd {
+		return command(tb.(*testing.T), "sh", args...)
+	}}
+	cases := slices.Concat(eightBenchmarks, benchOptionCases)
+	if !testing.Short() {
+		cases = slices.Concat(cases, benchLongCases, benchOwnCases)
+	}
+	for _, c := range cases {
+		t.Run(c.line, func(t *testing.T) {
+			outputs := p.pair(t, ourBench, ourBench, c.line)
+			c.check(t, outputs)
+			for _, out := range outputs {
+				mustContain(t, out, "note: this host has no RDMA device", "(embedded software NIC)", "(adverb)")
+				for line := range strings.Lines(out) {
+					if strings.Contains(c.line, "-bw") && len(strings.Fields(line)) == 5 && !benchRow.MatchString(line) {
+						t.Errorf("a script would take this for a row: %s", line)
+					}
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkBenchAgainstPerftest runs a workload with perftest at both ends and then
+// with adverb bench at both, on the device of adverb run. It reports the best round
+// of each, their ratio, and as the noise the ratio of perftest's median to its best.
+func BenchmarkBenchAgainstPerftest(b *testing.B) {
+	needPerftest(b)
+	p := underRun(b)
+	for _, w := range []struct {
+		line, unit string
+		column     int
+	}{
+		{"write-bw -n 20000 -N", "MiB/s", 3},
+		{"send-bw -n 20000 -N", "MiB/s", 3},
+		{"write-bw -s 64 -n 500000", "Mpps", 4},
+		{"read-lat -n 20000", "us", 4},
+	} {
+		b.Run(w.line, func(b *testing.B) {
+			measure := func(program benchProgram) float64 {
+				for range 20 {
+					if outputs := p.pair(b, program, program, w.line); !uncalibrated(outputs) {
+						return benchRows(b, outputs[1])[0][w.column]
+					}
+				}
+				b.Fatal("the machine is too busy for perftest to time its CPU")
+				return 0
+			}
+			var stock, ours []float64
+			for b.Loop() {
+				stock, ours = append(stock, measure(stockBench)), append(ours, measure(ourBench))
+			}
+			for _, figures := range [][]float64{stock, ours} {
+				if slices.Sort(figures); w.unit != "us" {
+					slices.Reverse(figures)
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(ours[0], w.unit)
+			b.ReportMetric(stock[0], "perftest-"+w.unit)
+			b.ReportMetric(ours[0]/stock[0], "ratio")
+			b.ReportMetric(stock[len(stock)/2]/stock[0], "noise")
+		})
+	}
+}
