@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/softnic"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -75,6 +77,34 @@ func TestBlockedAcceptWakes(t *testing.T) {
 			check(t, end(n, l))
 			wantError(t, wait(), want)
 		})
+	}
+}
+
+func TestMemlockLimitRefusesAndRecovers(t *testing.T) {
+	if dma.PageSize != 4096 {
+		t.Skip("the manual's figures are for pages of 4 KiB")
+	}
+	for size, promised := range map[int]int{0: 50, minRing: 250} {
+		limited := get(nic.New(nic.Config{MemlockLimit: 8 << 20}))(t)
+		defer limited.Close()
+		n := newNetwork(newNIC(t, softnic.Config{}).Name(), limited.Name(), limited.Addr().String())
+		n.listener.BufferSize = size
+		l := n.listen(t)
+		var conns []*Conn
+		client, server, err := n.connect(l)
+		for ; err == nil && len(conns) < 4*promised; client, server, err = n.connect(l) {
+			conns = append(conns, client, server)
+		}
+		wantError(t, err, syscall.ECONNREFUSED)
+		if len(conns)/2 < promised || !strings.Contains(err.Error(), "ulimit -l") {
+			t.Errorf("after %d connections, of %d promised: %v", len(conns)/2, promised, err)
+		}
+		for _, c := range conns {
+			check(t, c.Close())
+		}
+		client, server, err = n.connect(l)
+		check(t, err)
+		check(t, errors.Join(client.Close(), server.Close()))
 	}
 }
 

@@ -162,8 +162,8 @@ func TestDialJudgesTheAnswer(t *testing.T) {
 		"does not speak rdmanet": {accept(nil), syscall.EPROTO},
 		"chose version 2":        {accept(hello{2, ring}.encode()), syscall.EPROTO},
 		"has not answered":       {accept(hello{1, ring}.encode()), syscall.ETIMEDOUT},
-		"raise its ulimit -l": {func(_ context.Context, r *rdmacm.Request) (*rdmacm.Conn, error) {
-			return nil, r.Reject(refusedMemory.encode())
+		"cannot take another": {func(_ context.Context, r *rdmacm.Request) (*rdmacm.Conn, error) {
+			return nil, r.Reject(refusedDevice.encode())
 		}, syscall.ECONNREFUSED},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -10,14 +10,15 @@ import (
 // Completions must be taken in order, so one goroutine polls at a time.
 //
 // Waking a goroutine through the CQ's event costs more than a round trip. So a caller
-// whose waits have been short polls for a moment itself. The connection's own goroutine,
+// that must wait first polls for a moment itself. The connection's own goroutine,
 // the pump, waits on the CQ whenever a caller sleeps or none is about, and otherwise rests.
 
 const (
-	spinTime  = 50 * time.Microsecond
-	maxSpins  = 1000 // for a clock that stands still, as under testing/synctest
-	shortWait = 500 * time.Microsecond
-	restTime  = time.Millisecond
+	spinTime   = 50 * time.Microsecond
+	maxSpins   = 1000 // for a clock that stands still, as under testing/synctest
+	yieldEvery = 8
+	maxBackoff = 64
+	restTime   = time.Millisecond
 )
 
 // polling is who takes the completions.
@@ -31,7 +32,8 @@ type polling struct {
 type waitQueue struct {
 	cond     sync.Cond
 	sleepers int
-	slow     bool // the last wait was too long to be worth polling for
+	// Polling in vain takes a CPU that the peer may need, so each time more waits go without.
+	backoff, skips int
 }
 
 // await returns once ready does, which must be woken through q. Like the rest of this
@@ -43,19 +45,35 @@ func (c *Conn) await(q *waitQueue, ready func() bool) {
 	if c.poll(); ready() {
 		return
 	}
-	start := time.Now()
-	for spins := 0; !q.slow && !c.pumping && spins < maxSpins && time.Since(start) < spinTime; spins++ {
-		c.mu.Unlock()
-		runtime.Gosched()
-		c.mu.Lock()
-		if c.poll(); ready() {
+	if q.skips > 0 {
+		q.skips--
+	} else if !c.pumping {
+		if c.spin(ready) {
+			q.backoff /= 2
 			return
 		}
+		q.backoff = min(2*q.backoff+1, maxBackoff)
+		q.skips = q.backoff - 1
 	}
 	for !ready() {
 		c.sleep(q)
 	}
-	q.slow = time.Since(start) > shortWait
+}
+
+// spin polls for a moment, and reports whether ready came true.
+func (c *Conn) spin(ready func() bool) bool {
+	start := time.Now()
+	for spins := 0; spins < maxSpins && time.Since(start) < spinTime; spins++ {
+		c.mu.Unlock()
+		if spins%yieldEvery == 0 {
+			runtime.Gosched()
+		}
+		c.mu.Lock()
+		if c.poll(); ready() {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Conn) poll() {

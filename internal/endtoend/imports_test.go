@@ -68,6 +68,7 @@ func TestImportsRunDownward(t *testing.T) {
 		"internal/verbstest": append([]string{"rdmacm", "internal/ucma"}, library...),
 		"internal/ucma":      shared,
 		"rdmacm":             library,
+		"rdmanet":            append([]string{"rdmacm"}, library...),
 	}
 	for _, goos := range []string{"linux", "darwin", "windows"} {
 		graph := dependencies(t, goos)
