@@ -78,7 +78,6 @@ func TestThousandConnectionsLeakNothing(t *testing.T) {
 	testNoLeak(t, softNetwork(t, softnic.Config{}), 1000, rounds)
 }
 
-// The manual promises this.
 func TestPinnedMemoryIsBounded(t *testing.T) {
 	if dma.PageSize != 4096 {
 		t.Skip("the figure is for pages of 4 KiB")

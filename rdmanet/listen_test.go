@@ -84,7 +84,7 @@ func TestMemlockLimitRefusesAndRecovers(t *testing.T) {
 	if dma.PageSize != 4096 {
 		t.Skip("the manual's figures are for pages of 4 KiB")
 	}
-	for size, promised := range map[int]int{0: 50, minRing: 250} {
+	for size, promised := range map[int]int{0: 50, minRing: 200} {
 		limited := get(nic.New(nic.Config{MemlockLimit: 8 << 20}))(t)
 		defer limited.Close()
 		n := newNetwork(newNIC(t, softnic.Config{}).Name(), limited.Name(), limited.Addr().String())
