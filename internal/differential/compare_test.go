@@ -30,7 +30,7 @@ func parse(transcript string) (events []event) {
 	return events
 }
 
-// A difference is a deliberate one. docs/datapath.md gives the reason under its name.
+// A difference is a deliberate one. The manual gives the reason under its name.
 type difference struct {
 	name string
 	kind string

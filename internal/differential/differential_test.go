@@ -92,14 +92,14 @@ func TestProviderAgreesWithRDMACore(t *testing.T) {
 }
 
 func TestEachDifferenceHasItsReasonInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/datapath.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	for _, h := range hosts {
+		manual, err := os.ReadFile("../../docs/" + h.manual)
+		if err != nil {
+			t.Fatal(err)
+		}
 		for _, d := range h.differences {
 			if !strings.Contains(string(manual), "\n| "+d.name+" |") {
-				t.Fatalf("docs/datapath.md has no row for %q", d.name)
+				t.Fatalf("docs/%s has no row for %q", h.manual, d.name)
 			}
 		}
 	}
@@ -133,10 +133,14 @@ func (f *fault) plant(t *testing.T) []string {
 }
 
 func TestPlantedFaultIsCaught(t *testing.T) {
+	t.Run("mlx5", func(t *testing.T) { catchFaults(t, &hosts[0], mlx5Faults) })
+	t.Run("tavor", func(t *testing.T) { catchFaults(t, hostNamed("tavor"), tavorFaults) })
+}
+
+func catchFaults(t *testing.T, h *host, faults []fault) {
 	const seeds = 3
-	h := &hosts[0]
 	theirs := h.reference(t, buildProbe(t), seeds, testenv.RDMA44)
-	for _, f := range mlx5Faults {
+	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
 			ours, _, err := h.transcript(t, buildProbe(t, f.plant(t)...), "adverb", seeds, nil)
 			c := comparison{h.differences, map[string]bool{}}

@@ -32,6 +32,7 @@ type host struct {
 	nic         nic.Config
 	env         []string
 	differences []difference
+	manual      string // the page that gives their reasons
 }
 
 var hosts = []host{
@@ -41,11 +42,17 @@ var hosts = []host{
 	mlx5Host("no-blueflame", nic.Config{Card: connectx.Options{NoBlueFlame: true}}),
 	mlx5Host("real-time", nic.Config{Card: connectx.Options{Clock: connectx.RealTime}}),
 	mlx5Host("wide-cqes", nic.Config{Card: connectx.Options{CacheLine128: true}}, "MLX5_CQE_SIZE=128"),
+	mthcaHost(nic.Tavor),
+	mthcaHost(nic.Arbel),
 }
 
 func mlx5Host(name string, c nic.Config, env ...string) host {
 	c.Name = "mlx5_0"
-	return host{name, "connectx", c, env, mlx5Differences}
+	return host{name, "connectx", c, env, mlx5Differences, "datapath.md"}
+}
+
+func hostNamed(name string) *host {
+	return &hosts[slices.IndexFunc(hosts, func(h host) bool { return h.name == name })]
 }
 
 // hostVariable makes the test binary the supervisor of its arguments, on the host
@@ -54,7 +61,7 @@ const hostVariable = "ADVERB_DIFFERENTIAL_HOST"
 
 func TestMain(m *testing.M) {
 	if name := os.Getenv(hostVariable); name != "" {
-		status, err := hosts[slices.IndexFunc(hosts, func(h host) bool { return h.name == name })].supervise(os.Args[1:])
+		status, err := hostNamed(name).supervise(os.Args[1:])
 		if err != nil || status != 0 {
 			log.Fatalf("status %#x, error %v", status, err)
 		}
@@ -71,7 +78,7 @@ func (h *host) supervise(argv []string) (syscall.WaitStatus, error) {
 	defer trace.Close()
 	c := h.nic
 	c.Fabric, c.Polled, c.Trace = engine.NewFabric(), true, func(line string) { fmt.Fprintln(trace, line) }
-	if !c.InfiniBand {
+	if !c.InfiniBand && c.Model == nic.ConnectX {
 		c.Addr, c.Interface = netip.AddrFrom4([4]byte{127, 0, 0, 1}), "lo"
 	}
 	n, err := nic.New(c)

@@ -21,9 +21,9 @@ type row struct {
 	adverb, c, cgo float64
 }
 
-func measure(tb testing.TB, probe string, core testenv.RDMACore, d time.Duration) (rows []row) {
+func (h *host) measure(tb testing.TB, probe string, core testenv.RDMACore, d time.Duration) (rows []row) {
 	tb.Helper()
-	out, err := hosts[0].run(tb, core.Env(tb), probe, "speed", d.String())
+	out, err := h.run(tb, core.Env(tb), probe, "speed", h.card, d.String())
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -44,12 +44,20 @@ func measure(tb testing.TB, probe string, core testenv.RDMACore, d time.Duration
 
 // BenchmarkSpeed prints the table of docs/datapath.md, for each release. It does its own
 // sampling, so b.N means nothing to it.
-func BenchmarkSpeed(b *testing.B) {
+func BenchmarkSpeed(b *testing.B) { hosts[0].printSpeed(b) }
+
+// BenchmarkInfiniHost is the same for docs/mthca.md.
+func BenchmarkInfiniHost(b *testing.B) {
+	b.Run("tavor", hostNamed("tavor").printSpeed)
+	b.Run("arbel", hostNamed("arbel").printSpeed)
+}
+
+func (h *host) printSpeed(b *testing.B) {
 	probe := buildProbe(b)
 	for _, core := range testenv.RDMACores {
 		var table strings.Builder
 		fmt.Fprintf(&table, "\n| call | batch | adverb | C, rdma-core %s | adverb / C | cgo | cgo / adverb |\n|---|--:|--:|--:|--:|--:|--:|\n", core.Version)
-		for _, r := range measure(b, probe, core, *sampling) {
+		for _, r := range h.measure(b, probe, core, *sampling) {
 			fmt.Fprintf(&table, "| `%s` | %s | %.1f | %.1f | %.2f | %.1f | %.1f |\n", r.call, r.batch, r.adverb, r.c, r.adverb/r.c, r.cgo, r.cgo/r.adverb)
 		}
 		fmt.Println(table.String())
@@ -59,7 +67,10 @@ func BenchmarkSpeed(b *testing.B) {
 
 // The probe itself checks that every call succeeds, and that all read the same.
 func TestSpeedComparisonDoesTheSameWork(t *testing.T) {
-	if rows := measure(t, buildProbe(t), testenv.RDMA44, time.Millisecond); len(rows) != 8 {
-		t.Errorf("got %d rows, want 8: %v", len(rows), rows)
+	probe := buildProbe(t)
+	for _, name := range []string{"default", "tavor", "arbel"} {
+		if rows := hostNamed(name).measure(t, probe, testenv.RDMA44, time.Millisecond); len(rows) != 8 {
+			t.Errorf("%s: got %d rows, want 8: %v", name, len(rows), rows)
+		}
 	}
 }

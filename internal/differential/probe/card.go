@@ -9,6 +9,7 @@ import "math/rand/v2"
 // the order of their making. What it says must not depend on addresses, on QP
 // numbers or on the sizes of rings.
 type card interface {
+	traits() traits
 	// command spells out the driver data of c, and learns from it where rings are.
 	command(c *command)
 	// start follows the making of the queues, and reset a QP's move to RESET.
@@ -24,8 +25,24 @@ type card interface {
 	polled() string
 	armed() string
 
-	// completeSend writes a random CQE for the last of a QP's n oldest sends.
-	completeSend(rng *rand.Rand, qp, n int, failed bool)
+	// completeSend writes a random CQE for the last of a QP's n oldest sends. It returns
+	// how many of the requests behind that one the CQE flushes too.
+	completeSend(rng *rand.Rand, qp, n int, failed bool) (flushed int)
 	// completeRecv writes one for its oldest receive, or for any in its SRQ.
-	completeRecv(rng *rand.Rand, qp int, failed bool)
+	completeRecv(rng *rand.Rand, qp int, failed bool) (flushed int)
+
+	// These serve the speed comparison, on the first QP. finishSends retires n sends with
+	// one CQE, and deliver completes n receives.
+	finishSends(n int)
+	deliver(n int)
+	sendRingLen() int
+}
+
+// traits is what the scripts may ask of a card and its C library.
+type traits struct {
+	vectors, mtus int
+	// plain rules out stamps, stepwise polls, empty pieces, and requests that have too many.
+	plain      bool
+	longLists  bool // of more requests than one doorbell can carry
+	spareSends int  // slots that adverb adds to a send ring, and libibverbs must be asked for
 }

@@ -15,6 +15,7 @@ import (
 // addresses may be anything.
 type chooser struct {
 	*rand.Rand
+	traits
 	infiniBand bool
 }
 
@@ -70,7 +71,7 @@ func (c chooser) connection() qpAttr {
 	}
 	a := qpAttr{timeoutCode: uint8(c.IntN(32)), rnrCode: uint8(c.IntN(32))}
 	a.QPAttr = verbs.QPAttr{
-		Port: 1, QKey: c.Uint32N(1 << 31), Access: c.access(), Path: c.path(), MTU: 256 << c.IntN(5),
+		Port: 1, QKey: c.Uint32N(1 << 31), Access: c.access(), Path: c.path(), MTU: 256 << c.IntN(c.mtus),
 		DestQPN: c.Uint32N(1 << 24), SendPSN: c.Uint32N(1 << 24), RecvPSN: c.Uint32N(1 << 24),
 		Timeout: 4096 * time.Nanosecond << a.timeoutCode, RNRDelay: rnrDelays[a.rnrCode] * 10 * time.Microsecond,
 		Retries: retries(), RNRRetries: retries(), MaxReads: c.IntN(5), MaxPeerReads: c.IntN(5),
@@ -86,13 +87,15 @@ func (c chooser) pieces(limit int, someEmpty bool) (verbs.SGE, []verbs.SGE) {
 	n := c.size(limit)
 	switch c.IntN(100) {
 	case 0:
-		n, someEmpty = 64, false
+		if !c.plain {
+			n, someEmpty = 64, false
+		}
 	case 1, 2, 3, 4, 5:
 		return verbs.SGE{}, nil
 	}
 	list := repeat(n, func() verbs.SGE {
 		s := verbs.SGE{Addr: c.Uint64(), Len: uint32(c.size(1<<31 - 1)), LKey: c.Uint32()}
-		if someEmpty && c.oneIn(10) {
+		if someEmpty && !c.plain && c.oneIn(10) {
 			s.Len = 0
 		}
 		return s

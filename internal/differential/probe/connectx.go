@@ -58,6 +58,8 @@ type postedSend struct {
 	opcode byte
 }
 
+func (*connectX) traits() traits { return traits{vectors: 2, mtus: 5} }
+
 func (c *connectX) command(cmd *command) {
 	switch cmd.name {
 	case "GET_CONTEXT":
@@ -244,7 +246,7 @@ func (c *connectX) randomCQE(rng *rand.Rand, failed bool) *[64]byte {
 	return cqe
 }
 
-func (c *connectX) completeSend(rng *rand.Rand, qp, n int, failed bool) {
+func (c *connectX) completeSend(rng *rand.Rand, qp, n int, failed bool) int {
 	q, cqe := c.qps[qp], c.randomCQE(rng, failed)
 	last, kind := q.sends[n-1], byte(cqeSend)
 	q.sends, cqe[56] = q.sends[n:], last.opcode
@@ -255,9 +257,10 @@ func (c *connectX) completeSend(rng *rand.Rand, qp, n int, failed bool) {
 		be.PutUint32(cqe[44:], 8)
 	}
 	c.produce(cqe, q, kind, last.block)
+	return 0
 }
 
-func (c *connectX) completeRecv(rng *rand.Rand, qp int, failed bool) {
+func (c *connectX) completeRecv(rng *rand.Rand, qp int, failed bool) int {
 	q, cqe := c.qps[qp], c.randomCQE(rng, failed)
 	kind := byte(cqeWriteImm + rng.IntN(4))
 	if failed {
@@ -266,9 +269,28 @@ func (c *connectX) completeRecv(rng *rand.Rand, qp int, failed bool) {
 	if !q.usesSRQ {
 		c.produce(cqe, q, kind, q.recvTail)
 		q.recvTail++
-		return
+		return 0
 	}
 	i := rng.IntN(len(c.srq.posted))
 	c.produce(cqe, q, kind, c.srq.posted[i])
 	c.srq.posted = slices.Delete(c.srq.posted, i, i+1)
+	return 0
 }
+
+func (c *connectX) finishSends(n int) {
+	q := c.qps[0]
+	q.nextBlock += uint16(n)
+	c.produce(&[64]byte{56: 0x0a}, q, cqeSend, q.nextBlock-1)
+}
+
+func (c *connectX) deliver(n int) {
+	q := c.qps[0]
+	for i := range uint64(n) {
+		cqe := [64]byte{47: 64}
+		be.PutUint64(cqe[48:], c.clock.Cycles+1000*i)
+		c.produce(&cqe, q, cqeReceive, q.recvTail)
+		q.recvTail++
+	}
+}
+
+func (c *connectX) sendRingLen() int { return len(c.qps[0].sq) }

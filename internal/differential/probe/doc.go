@@ -3,7 +3,7 @@
 // and writes the CQEs itself, where the NIC's trace says that they are.
 //
 //	probe script LIBRARY CARD SEEDS TRACE
-//	probe speed DURATION TRACE
+//	probe speed CARD DURATION TRACE
 //
 // It has libibverbs, and so the speed comparison, only if it is built with cgo
 // and -tags libibverbs.

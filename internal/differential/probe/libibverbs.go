@@ -8,6 +8,7 @@ package main
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"runtime"
@@ -76,6 +77,10 @@ func (l *cLibrary) newCQ(c adverb.CQConfig) {
 		attr.wc_flags |= C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
 	}
 	cq, errno := C.ibv_create_cq_ex(l.ctx, &attr)
+	if cq == nil && errors.Is(errno, syscall.EOPNOTSUPP) && c.Timestamps == adverb.NoTimestamps { // it then serves only as plainCQ
+		plain, err := C.ibv_create_cq(l.ctx, C.int(c.Depth), nil, l.channel, C.int(c.Vector))
+		cq, errno = (*C.struct_ibv_cq_ex)(unsafe.Pointer(plain)), err
+	}
 	l.cq, l.cqConfig = made(cq, errno), c
 }
 

@@ -27,7 +27,7 @@ type script struct {
 	seed  uint64
 
 	cq       adverb.CQConfig
-	unpolled []func() // for each CQE in the ring, what frees its requests' room
+	unpolled []func() // for each completion in the ring, what frees its requests' room
 	srq      adverb.SRQConfig
 	shared   load
 	qps      []*scriptQP
@@ -56,7 +56,7 @@ const (
 
 func newScript(lib library, c card, t *trace, out io.Writer, seed uint64) *script {
 	return &script{
-		chooser: chooser{Rand: rand.New(rand.NewPCG(seed, 0))}, lib: lib, card: c, trace: t, out: out, seed: seed,
+		chooser: chooser{Rand: rand.New(rand.NewPCG(seed, 0)), traits: c.traits()}, lib: lib, card: c, trace: t, out: out, seed: seed,
 		names: namer{map[uint64]string{}, map[string]int{}},
 	}
 }
@@ -79,7 +79,9 @@ func (s *script) commands(omit ...string) {
 		if strings.Contains(c.name, "QUERY") || c.name == "ASYNC_EVENT_ALLOC" {
 			continue
 		}
-		s.card.command(&c)
+		if s.card.command(&c); c.name == "" { // the card has dealt with it
+			continue
+		}
 		if c.name == "CREATE_QP" {
 			s.qps[len(s.qps)-1].num = uint32(c.response.number("qpn"))
 		}
@@ -118,7 +120,10 @@ func (s *script) play() {
 
 func (s *script) setUp() {
 	s.infiniBand = s.lib.open()
-	s.cq = adverb.CQConfig{Depth: s.size(40), Timestamps: adverb.Timestamps(s.seed % 3), SolicitedOnly: s.oneIn(2), Vector: s.IntN(2)}
+	s.cq = adverb.CQConfig{Depth: s.size(40), Timestamps: adverb.Timestamps(s.seed % 3), SolicitedOnly: s.oneIn(2), Vector: s.IntN(s.vectors)}
+	if s.plain {
+		s.cq.Timestamps = adverb.NoTimestamps
+	}
 	s.lib.newCQ(s.cq)
 	s.commands()
 	if s.oneIn(2) {
@@ -138,8 +143,10 @@ func (s *script) setUp() {
 		if s.seed == agedSeed && i == 0 { // so that it ages quickly
 			q.SendDepth, q.RecvDepth = 100, 100
 		}
-		s.qps = append(s.qps, q)
-		s.lib.newQP(q.QPConfig, q.usesSRQ)
+		if s.seed == 1 && i == 0 && s.longLists {
+			q.SendDepth, q.RecvDepth, q.MaxSGE, q.MaxInline = 600, 600, 2, 20
+		}
+		s.addQP(q)
 		s.commands("sq_psn") // of a UD QP: adverb picks one at random
 		if kind != verbs.UD {
 			climb(s.lib, i, kind, s.connection(), verbs.StateRTR, verbs.StateRTS)
@@ -148,6 +155,15 @@ func (s *script) setUp() {
 	}
 	s.card.start(s.Rand)
 	s.poll(1, false) // libmlx5 publishes its place after a resize only now
+}
+
+func (s *script) addQP(q *scriptQP) {
+	config := q.QPConfig
+	if _, ours := s.lib.(*adverbLibrary); !ours {
+		config.SendDepth += s.spareSends
+	}
+	s.qps = append(s.qps, q)
+	s.lib.newQP(config, q.usesSRQ)
 }
 
 // age brings the first QP close to where its 16-bit counters wrap, unrecorded.
@@ -229,9 +245,10 @@ func (s *script) complete(qp int, send bool) bool {
 	if send {
 		queue = &q.send
 	}
-	if queue.inCard == 0 || len(s.unpolled) == s.cq.Depth {
+	if queue.inCard == 0 || len(s.unpolled) >= s.cq.Depth {
 		return false
 	}
+	var flushed int
 	if send {
 		// A request that fails completes even if it did not ask to.
 		if n = slices.Index(q.signaled, true) + 1; n == 0 {
@@ -240,17 +257,21 @@ func (s *script) complete(qp int, send bool) bool {
 		if failed {
 			n = 1 + s.IntN(n)
 		}
-		q.signaled = q.signaled[n:]
-		s.card.completeSend(s.Rand, qp, n, failed)
+		flushed = s.card.completeSend(s.Rand, qp, n, failed)
+		q.signaled = q.signaled[n+flushed:]
 	} else {
-		s.card.completeRecv(s.Rand, qp, failed)
+		flushed = s.card.completeRecv(s.Rand, qp, failed)
 	}
-	queue.inCard -= n
+	queue.inCard -= n + flushed
 	s.unpolled = append(s.unpolled, func() { queue.held -= n })
+	for range flushed {
+		s.unpolled = append(s.unpolled, func() { queue.held-- })
+	}
 	return true
 }
 
 func (s *script) poll(n int, stepwise bool) {
+	stepwise = stepwise && !s.plain
 	list := s.lib.poll(n, stepwise)
 	s.sayf("poll room=%d stepwise=%t got=%d", n, stepwise, len(list))
 	for i, c := range list {

@@ -71,3 +71,19 @@ int64_t time_polls(struct ibv_cq_ex *cq, int items, int batch, uint64_t *total)
 	*total = sum;
 	return now() - start;
 }
+
+int64_t time_plain_polls(struct ibv_cq *cq, int items, int batch, uint64_t *total)
+{
+	struct ibv_wc wcs[MAX_BATCH];
+	uint64_t sum = 0;
+	int64_t start = now();
+
+	for (; items > 0; items -= batch) {
+		if (ibv_poll_cq(cq, batch, wcs) != batch)
+			return -1;
+		for (int i = 0; i < batch; i++)
+			sum += wcs[i].wr_id + wcs[i].status + wcs[i].byte_len;
+	}
+	*total = sum;
+	return now() - start;
+}

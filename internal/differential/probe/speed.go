@@ -31,53 +31,39 @@ type contender struct {
 	send, receive, poll, steps timing
 }
 
-// A side is a library with one connected RC QP and a wall-clock CQ.
-type side struct {
-	*script
-	nic        *connectX
-	sent, took uint16 // requests that have a CQE
-}
+// A side is a library with one connected RC QP and a CQ, which is wall-clock if it can be.
+type side struct{ *script }
 
-func newSide(lib library, t *trace, maxInline int) *side {
-	nic := new(connectX)
-	s := newScript(lib, nic, t, io.Discard, 0)
-	lib.open()
-	lib.newCQ(adverb.CQConfig{Depth: items, Timestamps: adverb.WallClock})
-	s.qps = []*scriptQP{{QPConfig: adverb.QPConfig{SendDepth: items, RecvDepth: items, MaxSGE: 1, MaxInline: maxInline}}}
-	lib.newQP(s.qps[0].QPConfig, false)
+func newSide(lib library, c card, t *trace, maxInline int) *side {
+	s := newScript(lib, c, t, io.Discard, 0)
+	s.infiniBand = lib.open()
+	config := adverb.CQConfig{Depth: items, Timestamps: adverb.WallClock}
+	if s.plain { // libmthca and adverb size their slots alike
+		config.Timestamps, maxInline = adverb.NoTimestamps, 28
+	}
+	lib.newCQ(config)
+	s.addQP(&scriptQP{QPConfig: adverb.QPConfig{SendDepth: items, RecvDepth: items, MaxSGE: 1, MaxInline: maxInline}})
 	climb(lib, 0, verbs.RC, s.connection(), verbs.StateRTR, verbs.StateRTS)
 	s.commands()
-	nic.start(s.Rand)
-	return &side{script: s, nic: nic}
+	c.start(s.Rand)
+	return &side{s}
 }
 
-// finishSends retires a sample's sends with one CQE.
+// finishSends retires a sample's sends.
 func (s *side) finishSends() {
-	s.sent += items
-	s.nic.produce(&[64]byte{56: 0x0a}, s.nic.qps[0], cqeSend, s.sent-1)
-	if len(s.lib.poll(1, false)) != 1 {
+	if s.card.finishSends(items); len(s.lib.poll(1, false)) != 1 {
 		panic("the sends were not retired")
-	}
-}
-
-// deliver completes a sample's receives.
-func (s *side) deliver() {
-	for i := range uint64(items) {
-		cqe := [64]byte{47: 64}
-		be.PutUint64(cqe[48:], s.nic.clock.Cycles+1000*i)
-		s.nic.produce(&cqe, s.nic.qps[0], cqeReceive, s.took)
-		s.took++
 	}
 }
 
 // compareSpeed prints the least time for an item of each call, over many short samples
 // in which the contenders take turns.
-func compareSpeed(t *trace, duration time.Duration) {
+func compareSpeed(newCard func() card, t *trace, duration time.Duration) {
 	runtime.LockOSThread()
 	ours, theirs := new(adverbLibrary), new(cLibrary)
 	// libmlx5 keeps 256 bytes for each send. This much inline data makes ours do so too.
-	ourSide, theirSide := newSide(ours, t, 256-36), newSide(theirs, t, 0)
-	if a, b := len(ourSide.nic.qps[0].sq), len(theirSide.nic.qps[0].sq); a != b {
+	ourSide, theirSide := newSide(ours, newCard(), t, 256-36), newSide(theirs, newCard(), t, 0)
+	if a, b := ourSide.card.sendRingLen(), theirSide.card.sendRingLen(); a != b {
 		panic(fmt.Sprintf("the send rings have %d and %d bytes", a, b))
 	}
 	requests := map[int]*C.struct_requests{1: made(C.new_requests(1), syscall.ENOMEM), 16: made(C.new_requests(16), syscall.ENOMEM)}
@@ -110,7 +96,7 @@ func compareSpeed(t *trace, duration time.Duration) {
 			}
 			for pass := range 8 {
 				sample(key{"PostRecv", c.name, batch}, c.receive)
-				c.side.deliver()
+				c.side.card.deliver(items)
 				sum := sample(key{[...]string{"Poll", "StartPoll"}[pass/4], c.name, batch}, [...]timing{c.poll, c.steps}[pass/4])
 				if want, ok := sums[batch]; ok && sum != want {
 					panic(fmt.Sprintf("%s read other completions than the rest", c.name))
@@ -210,6 +196,13 @@ func inC(l *cLibrary, s *side, requests map[int]*C.struct_requests) contender {
 		ns := C.time_polls(l.cq, C.int(n), C.int(batch), &sum)
 		return took(ns), uint64(sum)
 	}
+	if s.plain {
+		poll = func(n, batch int) (time.Duration, uint64) {
+			var sum C.uint64_t
+			ns := C.time_plain_polls(l.plainCQ(), C.int(n), C.int(batch), &sum)
+			return took(ns), uint64(sum)
+		}
+	}
 	return contender{
 		name: "c", side: s, poll: poll, steps: poll,
 		send: func(n, batch int) (time.Duration, uint64) {
@@ -238,6 +231,17 @@ func inCgo(l *cLibrary, s *side, requests map[int]*C.struct_requests) contender 
 			C.ibv_end_poll(cq)
 		}
 		return time.Since(start), sum
+	}
+	if plain, wcs := l.plainCQ(), make([]C.struct_ibv_wc, C.MAX_BATCH); s.plain {
+		poll = func(n, batch int) (_ time.Duration, sum uint64) {
+			start := time.Now()
+			for ; n > 0; n -= batch {
+				for i := range C.ibv_poll_cq(plain, C.int(batch), &wcs[0]) {
+					sum += uint64(wcs[i].wr_id) + uint64(wcs[i].status) + uint64(wcs[i].byte_len)
+				}
+			}
+			return time.Since(start), sum
+		}
 	}
 	return contender{
 		name: "cgo", side: s, poll: poll, steps: poll,

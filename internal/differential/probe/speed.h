@@ -18,3 +18,4 @@ struct requests *new_requests(int batch);
 int64_t time_sends(struct ibv_qp *qp, struct requests *r, int items, int batch);
 int64_t time_receives(struct ibv_qp *qp, struct requests *r, int items, int batch);
 int64_t time_polls(struct ibv_cq_ex *cq, int items, int batch, uint64_t *sum);
+int64_t time_plain_polls(struct ibv_cq *cq, int items, int batch, uint64_t *sum);
