@@ -39,13 +39,14 @@ func (m *Mapping) Read32(off int) uint32 {
 // A Register is a doorbell: a place in a Mapping that is only ever written.
 type Register struct {
 	p    unsafe.Pointer // into the Mapping, which outlives every user
+	page unsafe.Pointer // p, less off
 	off  int
 	trap func(off int, value uint64)
 }
 
 // Register returns the doorbell of size bytes at off.
 func (m *Mapping) Register(off, size int) Register {
-	return Register{unsafe.Pointer(unsafe.SliceData(m.Bytes[off : off+size])), off, m.WriteTrap}
+	return Register{unsafe.Pointer(unsafe.SliceData(m.Bytes[off : off+size])), unsafe.Pointer(unsafe.SliceData(m.Bytes)), off, m.WriteTrap}
 }
 
 // Ring stores value, as it lies in memory, in one access. All earlier stores
@@ -60,7 +61,7 @@ func (r *Register) Ring(value uint64) {
 // RingUncached is Ring for a page without write combining, which has no buffer to
 // flush.
 func (r *Register) RingUncached(value uint64) {
-	ringUncached(r.p, value)
+	ringUncached(r, value)
 	if r.trap != nil {
 		r.trap(r.off, value)
 	}

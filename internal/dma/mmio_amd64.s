@@ -39,10 +39,3 @@ block:
 done:
 	SFENCE // the register before the unlock: flush the write-combining buffer
 	RET
-
-// func ringUncached(reg unsafe.Pointer, value uint64)
-TEXT ·ringUncached(SB), NOSPLIT, $0-16
-	MOVQ reg+0(FP), DI
-	MOVQ value+8(FP), AX
-	MOVQ AX, (DI) // an uncached store keeps its place among the others
-	RET

@@ -44,7 +44,3 @@ block:
 	BGT    block
 	DSB    ST // the register before the unlock: flush the write-combining buffer
 	RET
-
-// func ringUncached(reg unsafe.Pointer, value uint64)
-TEXT ·ringUncached(SB), NOSPLIT, $0-16
-	JMP ·ring(SB) // the register must still follow the record, and precede the unlock

@@ -12,6 +12,3 @@ func ring(reg unsafe.Pointer, value uint64)
 
 //go:noescape
 func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int)
-
-//go:noescape
-func ringUncached(reg unsafe.Pointer, value uint64)

@@ -15,5 +15,3 @@ func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int) {
 	dst, src := unsafe.Slice((*byte)(reg), blocks*64), unsafe.Slice((*byte)(queue), size)
 	copy(dst[copy(dst, src[off:]):], src)
 }
-
-func ringUncached(reg unsafe.Pointer, value uint64) { ring(reg, value) }

@@ -36,15 +36,42 @@ func (cq *CQ) Ready() bool {
 
 // Poll consumes up to len(wcs) completions and returns how many. It skips an
 // entry that belongs to no outstanding request.
+//
+// Its loop makes no call, and knows only plain receives. At any other entry it hands the
+// rest of the batch to pollAny.
 func (cq *CQ) Poll(wcs []verbs.WC) int {
 	n := 0
-	for n < len(wcs) {
+	for ; n < len(wcs); n++ {
 		e, last := cq.peek()
 		if last&cardOwns != 0 {
 			break
 		}
 		// The card writes the owner byte last: read it before the rest of the CQE.
 		dma.FromDevice()
+		qpn, wc := mellanox.BE32(e.MyQPN)&mask24, &wcs[n]
+		qp := cq.qps.Guess(qpn)
+		*wc = verbs.WC{}
+		if last&isSend != 0 || plainArrivals>>(last>>opcodeShift&0x1f)&1 == 0 || qp == nil || qp.plainRecvCQ != cq || !qp.rq.ledger.RetireNext(wc) {
+			return cq.pollAny(wcs, n)
+		}
+		wc.QPN, wc.Op, wc.Len = qpn, verbs.OpRecv, mellanox.BE32(e.ByteCnt)
+		cq.giveBack(e, last)
+	}
+	cq.publish()
+	return n
+}
+
+// plainArrivals has a bit for each opcode of a receive without immediate data.
+const plainArrivals uint32 = 1<<abi.IBV_OPCODE_SEND_LAST | 1<<abi.IBV_OPCODE_SEND_ONLY
+
+// pollAny is Poll for every kind of entry, with wcs[:n] filled already.
+func (cq *CQ) pollAny(wcs []verbs.WC, n int) int {
+	for n < len(wcs) {
+		e, last := cq.peek()
+		if last&cardOwns != 0 {
+			break
+		}
+		dma.FromDevice() // as in Poll
 		if cq.consume(e, last, &wcs[n]) {
 			n++
 		}
@@ -151,7 +178,7 @@ func (qp *QP) nextFlushed(e *abi.ErrCQE, send bool) (rest abi.ErrCQE, more bool)
 	if slot >= r.slots {
 		return rest, false
 	}
-	link := mellanox.BE32(atomic.LoadUint32(&r.head(slot).EENDS))
+	link := mellanox.BE32(atomic.LoadUint32(&r.at(r.address(slot)).EENDS))
 	lists, newList := mellanox.BE16(e.DBCnt), link&abi.MTHCA_NEXT_DBD != 0
 	if link&sizeMask == 0 || newList && lists == 0 {
 		return rest, false
@@ -160,7 +187,7 @@ func (qp *QP) nextFlushed(e *abi.ErrCQE, send bool) (rest abi.ErrCQE, more bool)
 		lists--
 	}
 	rest = *e
-	rest.WQE, rest.DBCnt, rest.Syndrome = mellanox.BE32(r.address(r.after(slot))), mellanox.BE16(lists), abi.SYNDROME_WR_FLUSH_ERR
+	rest.WQE, rest.DBCnt, rest.Syndrome = mellanox.BE32(r.after(r.address(slot))), mellanox.BE16(lists), abi.SYNDROME_WR_FLUSH_ERR
 	return rest, true
 }
 

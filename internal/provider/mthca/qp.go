@@ -17,10 +17,8 @@ import (
 // its link, which in a full ring would be the only description of the oldest send.
 const spareSlots = 1
 
-const (
-	addressSegments = 3 // in a UD send
-	vectorSegments  = 2 // in an address vector
-)
+// addressSegments is the size of a UD send's destination.
+const addressSegments = 3
 
 // QP is a queue pair.
 type QP struct {
@@ -58,11 +56,8 @@ func (qp *QP) shape(spec *provider.QPSpec) error {
 			qp.caps.RecvDepth = provider.CeilPow2(spec.RecvDepth)
 		}
 	}
-	inline := (mellanox.InlineHeader + spec.MaxInline + mellanox.SegmentSize - 1) / mellanox.SegmentSize
-	qp.rq.ring = shapeRing(qp.caps.RecvDepth, 1+spec.MaxSGE)
-	qp.sq.ring = shapeRing(sendSlots, max(header+max(spec.MaxSGE, inline), atomicSegments))
-	align := uint32(1)<<qp.sq.shift - 1
-	qp.sq.offset = (qp.rq.end() + align) &^ align
+	qp.rq.ring = shapeRing(0, qp.caps.RecvDepth, 1+spec.MaxSGE)
+	qp.sq.ring = shapeRing(qp.rq.end, sendSlots, max(header+max(spec.MaxSGE, mellanox.InlineSegments(spec.MaxInline)), atomicSegments))
 	return nil
 }
 
@@ -76,7 +71,7 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := int(qp.sq.end())
+	size := int(qp.sq.end)
 	if qp.datagram && !d.arbel {
 		size += int(qp.sq.slots) * dma.SizeOf[abi.AV]()
 	}
@@ -173,7 +168,8 @@ func (qp *QP) Destroy() error {
 type workQueue struct {
 	ring
 	ledger   provider.Ledger
-	last     uint32 // the slot that was posted last, whose link will lead to the next
+	last     uint32 // the address that was posted last, whose link will lead to the next
+	oldest   uint32 // the poller's: the slot of the oldest send
 	qpn      uint32
 	arbel    bool
 	doorbell dma.Register
@@ -188,7 +184,7 @@ func (q *workQueue) init(d *Device, r *region, depth, doorbell int) {
 
 func (q *workQueue) rewind() {
 	q.ledger.Rewind()
-	q.last = q.slots - 1
+	q.last, q.oldest = q.end-q.stride, 0
 	q.record.bind(q.qpn)
 }
 

@@ -25,42 +25,80 @@ func (rq *recvQueue) init(d *Device, r *region, maxSGE int) {
 		opcode, size = 0, uint32(1+maxSGE)
 		rq.endLists()
 	}
-	for slot := range rq.slots {
-		rq.slot(slot)[0][0] = mellanox.Pair(rq.address(rq.after(slot))|opcode, size)
+	for at := rq.start; at < rq.end; at += rq.stride {
+		*rq.at(at).link() = mellanox.Pair(rq.after(at)|opcode, size)
 	}
 }
+
+// plainSize is the segments of a plain receive.
+const plainSize = 2
 
 // isPlain reports whether a receive is one valid piece.
 func isPlain(wr *verbs.RecvWR) bool { return len(wr.More) == 0 && wr.Buf.Len-1 < provider.MaxSGELen }
 
-func (rq *recvQueue) post(wrs []verbs.RecvWR) (n int, err error) {
+// post takes a single plain receive, for which there is room, without a loop or a call.
+func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
+	head, room := rq.ledger.Room()
+	if len(wrs) != 1 || room == 0 || !isPlain(&wrs[0]) {
+		if rq.arbel {
+			return rq.fill(wrs)
+		}
+		return rq.chain(wrs)
+	}
+	last, at := rq.last, rq.after(rq.last)
+	w := rq.at(at)
+	w.body[0] = mellanox.DataSegment(wrs[0].Buf)
+	rq.ledger.At(head).ID, rq.last = wrs[0].ID, at
+	rq.ledger.Commit(head + 1)
 	if rq.arbel {
-		return rq.fill(wrs)
+		w.body[1] = mellanox.EndOfList()
+		rq.count(head + 1)
+	} else {
+		join(rq.at(last), w, plainSize)
+		rq.doorbell.RingUncached(receiveDoorbell(at|plainSize, rq.qpn, 1))
 	}
-	for n < len(wrs) && err == nil {
-		var more int
-		more, err = rq.chain(wrs[n:min(n+abi.MTHCA_TAVOR_MAX_WQES_PER_RECV_DB, len(wrs))])
-		n += more
-	}
-	return n, err
+	return 1, nil
 }
 
-// fill posts to Arbel, which needs only its record.
-func (rq *recvQueue) fill(wrs []verbs.RecvWR) (n int, err error) {
+// fill posts to Arbel, which needs only its record. It makes no call in its loop, and
+// knows only plain receives, for which there is room. At any other it starts again in
+// fillAny.
+func (rq *recvQueue) fill(wrs []verbs.RecvWR) (int, error) {
 	head, room := rq.ledger.Room()
 	if len(wrs) > room {
-		wrs, err = wrs[:room], verbs.ErrQueueFull
+		return rq.fillAny(wrs)
 	}
+	at := rq.last
+	for n := range wrs {
+		wr := &wrs[n]
+		if !isPlain(wr) {
+			return rq.fillAny(wrs)
+		}
+		at = rq.after(at)
+		w := rq.at(at)
+		w.body[0] = mellanox.DataSegment(wr.Buf)
+		w.body[1] = mellanox.EndOfList()
+		rq.ledger.At(head).ID = wr.ID
+		head++
+	}
+	rq.last = at
+	rq.ledger.Commit(head)
+	rq.count(head)
+	return len(wrs), nil
+}
+
+func (rq *recvQueue) fillAny(wrs []verbs.RecvWR) (n int, err error) {
+	head, room := rq.ledger.Room()
 	for ; n < len(wrs); n++ {
-		wr, slot := &wrs[n], head&(rq.slots-1)
-		if isPlain(wr) {
-			wqe := (*[3]mellanox.Segment)(rq.segments[slot*rq.stride:])
-			wqe[1], wqe[2] = mellanox.DataSegment(wr.Buf), mellanox.EndOfList()
-		} else if refusal := mellanox.WriteRecv(rq.slot(slot)[1:], wr, rq.maxSGE); refusal != nil {
-			err = refusal
+		if n == room {
+			err = verbs.ErrQueueFull
 			break
 		}
-		rq.ledger.Requests[slot].ID = wr.ID
+		at := rq.after(rq.last)
+		if err = mellanox.WriteRecv(rq.body(at), &wrs[n], rq.maxSGE); err != nil {
+			break
+		}
+		rq.ledger.At(head).ID, rq.last = wrs[n].ID, at
 		head++
 	}
 	rq.ledger.Commit(head)
@@ -68,40 +106,74 @@ func (rq *recvQueue) fill(wrs []verbs.RecvWR) (n int, err error) {
 	return n, err
 }
 
-// chain posts to Tavor, with one doorbell. Nothing is written for a receive that is
-// refused.
-func (rq *recvQueue) chain(wrs []verbs.RecvWR) (n int, err error) {
+// chain posts to Tavor. It makes no call in its loop, and knows only one doorbell's
+// worth of plain receives, for which there is room. At any other it hands the rest to
+// chainAny.
+func (rq *recvQueue) chain(wrs []verbs.RecvWR) (int, error) {
 	head, room := rq.ledger.Room()
-	if len(wrs) > room {
-		wrs, err = wrs[:room], verbs.ErrQueueFull
+	if uint(len(wrs)-1) >= uint(min(room, abi.MTHCA_TAVOR_MAX_WQES_PER_RECV_DB)) {
+		return rq.chainAny(wrs, 0, 0)
 	}
-	var first uint32
-	for before := rq.head(rq.last); n < len(wrs); n++ {
-		wr, slot := &wrs[n], rq.after(rq.last)
-		wqe, size := (*[2]mellanox.Segment)(rq.segments[slot*rq.stride:]), uint32(2)
-		if isPlain(wr) {
-			wqe[1] = mellanox.DataSegment(wr.Buf)
-		} else if refusal := provider.CheckRecv(wr, rq.maxSGE); refusal == nil {
-			size = uint32(1 + mellanox.WritePieces(rq.slot(slot)[1:], wr.Buf, wr.More))
-		} else {
-			err = refusal
+	before, at := rq.at(rq.last), rq.last
+	first := rq.after(at) | plainSize
+	for n := range wrs {
+		wr := &wrs[n]
+		if !isPlain(wr) {
+			rq.last = at
+			return rq.chainAny(wrs, n, first)
+		}
+		at = rq.after(at)
+		w := rq.at(at)
+		w.body[0] = mellanox.DataSegment(wr.Buf)
+		rq.ledger.At(head).ID = wr.ID
+		head++
+		rq.ledger.Commit(head)
+		join(before, w, plainSize)
+		before = w
+	}
+	rq.last = at
+	rq.doorbell.RingUncached(receiveDoorbell(first, rq.qpn, len(wrs)))
+	return len(wrs), nil
+}
+
+// chainAny is chain for every kind of receive, and any number. wrs[:n] are joined already,
+// and first is the address and size of wrs[0]. Nothing is written for one that is refused.
+func (rq *recvQueue) chainAny(wrs []verbs.RecvWR, n int, first uint32) (_ int, err error) {
+	rung := 0
+	for ; n < len(wrs); n++ {
+		wr := &wrs[n]
+		head, room := rq.ledger.Room()
+		if room == 0 {
+			err = verbs.ErrQueueFull
 			break
 		}
-		own := headOf(&wqe[0])
-		own.EENDS, own.Flags = mellanox.BE32(abi.MTHCA_NEXT_DBD), mellanox.BE32(abi.MTHCA_NEXT_CQ_UPDATE)
-		// A poller that expands an error may be reading this link.
-		dma.Publish(&before.EENDS, mellanox.BE32(abi.MTHCA_NEXT_DBD|size))
-		if n == 0 {
-			first = rq.address(slot) | size
+		if err = provider.CheckRecv(wr, rq.maxSGE); err != nil {
+			break
 		}
-		rq.ledger.At(head + uint32(n)).ID = wr.ID
-		before, rq.last = own, slot
+		at := rq.after(rq.last)
+		size := uint32(1 + mellanox.WritePieces(rq.body(at), wr.Buf, wr.More))
+		rq.ledger.At(head).ID = wr.ID
+		rq.ledger.Commit(head + 1)
+		join(rq.at(rq.last), rq.at(at), size)
+		if rq.last = at; n == rung {
+			first = at | size
+		}
+		if n+1-rung == abi.MTHCA_TAVOR_MAX_WQES_PER_RECV_DB {
+			rq.doorbell.RingUncached(receiveDoorbell(first, rq.qpn, n+1-rung))
+			rung = n + 1
+		}
 	}
-	if n != 0 {
-		rq.ledger.Commit(head + uint32(n))
-		rq.doorbell.RingUncached(receiveDoorbell(first, rq.qpn, n))
+	if n != rung {
+		rq.doorbell.RingUncached(receiveDoorbell(first, rq.qpn, n-rung))
 	}
 	return n, err
+}
+
+// join makes w, which has size segments, the end of Tavor's chain of receives.
+func join(before, w *wqe, size uint32) {
+	w.EENDS, w.Flags = mellanox.BE32(abi.MTHCA_NEXT_DBD), mellanox.BE32(abi.MTHCA_NEXT_CQ_UPDATE)
+	// A poller that expands an error may be reading this link.
+	dma.Publish(&before.EENDS, mellanox.BE32(abi.MTHCA_NEXT_DBD|size))
 }
 
 // receiveDoorbell tells Tavor of n receives. The count has 8 bits, and 0 means 256.

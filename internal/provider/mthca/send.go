@@ -30,28 +30,22 @@ var sendFlags = func() (table [provider.AllSendFlags + 1]struct{ own, link uint3
 
 type sendQueue struct {
 	workQueue
-	requestAt []uint32 // for each slot, the number of its request
 	// plainOps are those for which a request with only Buf needs no check beyond those
-	// in chain.
+	// in isPlain.
 	plainOps provider.OpSet
 	listLen  int    // the most requests for one doorbell
 	innerDBD uint32 // for the links within a list: Tavor marks only the first
 
-	rules   provider.SendRules
-	bytes   []byte             // the ring again
-	vectors []mellanox.Segment // Tavor's address vectors, one for each slot
-	lkey    uint32
+	rules provider.SendRules
+	lkey  uint32
 }
 
 func (sq *sendQueue) init(d *Device, r *region, depth int) {
 	sq.workQueue.init(d, r, depth, abi.MTHCA_SEND_DOORBELL)
-	sq.requestAt, sq.listLen = make([]uint32, sq.slots), depth+1
-	sq.bytes = r.buf.Bytes[sq.offset:sq.end()]
-	sq.vectors, sq.lkey = dma.ViewSlice[mellanox.Segment](r.buf.Bytes[sq.end():]), r.LKey
-	if sq.arbel {
+	if sq.listLen, sq.lkey = depth+1, r.LKey; sq.arbel {
 		sq.listLen, sq.innerDBD = abi.MTHCA_ARBEL_MAX_WQES_PER_SEND_DB, abi.MTHCA_NEXT_DBD
-		for slot := range sq.slots {
-			sq.head(slot).NDAOp = mellanox.BE32(sq.address(sq.after(slot)))
+		for at := sq.start; at < sq.end; at += sq.stride {
+			sq.at(at).NDAOp = mellanox.BE32(sq.after(at))
 		}
 	}
 }
@@ -62,7 +56,68 @@ func (sq *sendQueue) setRules(rules provider.SendRules) {
 	}
 }
 
-func (sq *sendQueue) post(wrs []verbs.SendWR) (n int, err error) {
+// The card cannot reach a list until the link to its first request is written. So that
+// link waits, the others need no barrier, and a list can be abandoned halfway.
+
+// post takes a single plain request, for which there is room, without a loop or a call.
+func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
+	head, room := sq.ledger.Room()
+	if len(wrs) != 1 || room == 0 || !sq.isPlain(&wrs[0]) {
+		return sq.postPlain(wrs)
+	}
+	wr, at := &wrs[0], sq.after(sq.last)
+	w, size := sq.at(at), uint32(2)
+	if mellanox.Operations[wr.Op&7].Remote {
+		w.body[0], size = mellanox.RemoteSegment(&wr.Remote), 3
+	}
+	w.body[size&1] = mellanox.DataSegment(wr.Buf)
+	writeFlags(w, wr)
+	r, link := sq.ledger.At(head), sq.linkTo(at, wr, size)
+	r.ID, r.Op = wr.ID, wr.Op
+	sq.ledger.Commit(head + 1)
+	if sq.attach(link, at); sq.arbel {
+		sq.count(head + 1)
+	}
+	sq.doorbell.RingUncached(sq.bell(link, head, 1))
+	return 1, nil
+}
+
+// isPlain reports whether wr is valid, and has just Buf.
+func (sq *sendQueue) isPlain(wr *verbs.SendWR) bool {
+	return len(wr.More)|len(wr.Inline) == 0 && wr.Buf.Len-1 < provider.MaxSGELen && wr.Flags <= provider.AllSendFlags && sq.plainOps.Has(wr.Op)
+}
+
+// postPlain makes no call in its loop, and knows only one list of plain requests, for
+// which there is room. At any other it starts again in postAny.
+func (sq *sendQueue) postPlain(wrs []verbs.SendWR) (int, error) {
+	head, room := sq.ledger.Room()
+	if uint(len(wrs)-1) >= uint(min(room, sq.listLen)) {
+		return sq.postAny(wrs)
+	}
+	var first uint64
+	link, at := &first, sq.last
+	for n := range wrs {
+		wr := &wrs[n]
+		if !sq.isPlain(wr) {
+			return sq.postAny(wrs)
+		}
+		at = sq.after(at)
+		w, size := sq.at(at), uint32(2)
+		if mellanox.Operations[wr.Op&7].Remote {
+			w.body[0], size = mellanox.RemoteSegment(&wr.Remote), 3
+		}
+		w.body[size&1] = mellanox.DataSegment(wr.Buf)
+		writeFlags(w, wr)
+		*link, link = mellanox.BE64(sq.linkTo(at, wr, size)), w.link()
+		r := sq.ledger.At(head + uint32(n))
+		r.ID, r.Op = wr.ID, wr.Op
+	}
+	sq.ringList(first, head, uint32(len(wrs)), at)
+	return len(wrs), nil
+}
+
+// postAny is post for every kind of request, and any number.
+func (sq *sendQueue) postAny(wrs []verbs.SendWR) (n int, err error) {
 	for n < len(wrs) && err == nil {
 		var more int
 		more, err = sq.chain(wrs[n:min(n+sq.listLen, len(wrs))])
@@ -71,112 +126,127 @@ func (sq *sendQueue) post(wrs []verbs.SendWR) (n int, err error) {
 	return n, err
 }
 
-// chain posts requests with one doorbell. Nothing is written for one that is refused.
+// chain posts one list. Nothing is written for a request that is refused.
 func (sq *sendQueue) chain(wrs []verbs.SendWR) (n int, err error) {
 	head, room := sq.ledger.Room()
-	if len(wrs) > room {
-		wrs, err = wrs[:room], verbs.ErrQueueFull
-	}
-	// The card cannot reach the list until the link to its first request is written,
-	// so that one waits, and the others need no barrier.
 	var first uint64
-	link, last := &first, sq.last
-list:
+	link, at := &first, sq.last
 	for ; n < len(wrs); n++ {
-		wr, slot := &wrs[n], sq.after(last)
-		wqe, op, size := (*[3]mellanox.Segment)(sq.segments[slot*sq.stride:]), &mellanox.Operations[wr.Op&7], uint32(2)
-		switch {
-		case len(wr.More)|len(wr.Inline) != 0 || wr.Buf.Len-1 >= provider.MaxSGELen || wr.Flags > provider.AllSendFlags || !sq.plainOps.Has(wr.Op):
-			if refusal := sq.rules.Check(wr); refusal != nil {
-				err = refusal
-				break list
-			}
-			size = sq.writeBody(wr, slot)
-		case op.Remote:
-			wqe[1], wqe[2], size = mellanox.RemoteSegment(&wr.Remote), mellanox.DataSegment(wr.Buf), 3
-		default:
-			wqe[1] = mellanox.DataSegment(wr.Buf)
+		wr := &wrs[n]
+		if n == room {
+			err = verbs.ErrQueueFull
+			break
 		}
-		flags, own := &sendFlags[wr.Flags&provider.AllSendFlags], headOf(&wqe[0])
-		if own.Flags = flags.own; op.ImmMask != 0 {
-			own.Imm = mellanox.BE32(wr.Imm)
+		if err = sq.rules.Check(wr); err != nil {
+			break
 		}
-		*link = mellanox.Pair(sq.address(slot)|uint32(op.Opcode), sq.innerDBD|flags.link|size)
-		link, last = &wqe[0][0], slot
+		at = sq.after(at)
+		writeFlags(sq.at(at), wr)
+		*link, link = mellanox.BE64(sq.linkTo(at, wr, sq.writeBody(wr, at))), sq.at(at).link()
 		r := sq.ledger.At(head + uint32(n))
-		r.ID, r.Op, sq.requestAt[slot] = wr.ID, wr.Op, head+uint32(n)
+		r.ID, r.Op = wr.ID, wr.Op
 	}
 	if n != 0 {
-		if !sq.arbel {
-			*link = 0 // Tavor follows the chain to its end
-		}
-		sq.ringList(mellanox.BE64(first), head, uint32(n), last)
+		sq.ringList(first, head, uint32(n), at)
 	}
 	return n, err
 }
 
-// ringList gives the card n requests, from number head to the one in the slot last. link
-// describes the first.
-func (sq *sendQueue) ringList(link uint64, head, n, last uint32) {
-	sq.ledger.Commit(head + n)
-	target, size := uint32(link>>32), uint32(link)
-	before := sq.head(sq.last)
-	sq.last = last
-	before.NDAOp = mellanox.BE32(target)
+func writeFlags(w *wqe, wr *verbs.SendWR) {
+	if w.Flags = sendFlags[wr.Flags&provider.AllSendFlags].own; mellanox.Operations[wr.Op&7].ImmMask != 0 {
+		w.Imm = mellanox.BE32(wr.Imm)
+	}
+}
+
+// linkTo returns the link to a request of size segments, in host order.
+func (sq *sendQueue) linkTo(at uint32, wr *verbs.SendWR, size uint32) uint64 {
+	return (uint64(at)|mellanox.Operations[wr.Op&7].Opcode)<<32 | uint64(sq.innerDBD|sendFlags[wr.Flags&provider.AllSendFlags].link|size)
+}
+
+// attach ends a list of requests at the address last, and hangs it on the chain by link.
+func (sq *sendQueue) attach(link uint64, last uint32) {
+	if !sq.arbel {
+		*sq.at(last).link() = 0 // Tavor follows the chain to its end
+	}
+	before := sq.at(sq.last)
+	before.NDAOp, sq.last = mellanox.BE32(uint32(link>>32)), last
 	// The card follows a link once it has a size: write the requests and the address first.
 	dma.ToDevice()
-	dma.Publish(&before.EENDS, mellanox.BE32(size|abi.MTHCA_NEXT_DBD))
+	dma.Publish(&before.EENDS, mellanox.BE32(uint32(link)|abi.MTHCA_NEXT_DBD))
+}
+
+// bell returns the doorbell for n requests from number head on. link describes the first.
+func (sq *sendQueue) bell(link uint64, head, n uint32) uint64 {
+	const opcodeMask = 0x1f
+	target := uint32(link>>32) | uint32(link)&abi.MTHCA_NEXT_FENCE>>1 // to MTHCA_SEND_DOORBELL_FENCE
 	if sq.arbel {
-		const opcodeMask = 0x1f
+		target = n<<24 | uint32(uint16(head))<<8 | target&(opcodeMask|abi.MTHCA_SEND_DOORBELL_FENCE)
+	}
+	return mellanox.Pair(target, sq.qpn<<8|uint32(link)&sizeMask)
+}
+
+// ringList gives the card n requests, from number head to the one at the address last.
+// link describes the first, in the card's byte order.
+func (sq *sendQueue) ringList(link uint64, head, n, last uint32) {
+	link = mellanox.BE64(link)
+	sq.ledger.Commit(head + n)
+	if sq.attach(link, last); sq.arbel {
 		sq.count(head + n)
-		target = n<<24 | uint32(uint16(head))<<8 | target&opcodeMask
 	}
-	if size&abi.MTHCA_NEXT_FENCE != 0 {
-		target |= abi.MTHCA_SEND_DOORBELL_FENCE
-	}
-	sq.doorbell.RingUncached(mellanox.Pair(target, sq.qpn<<8|size&sizeMask))
+	sq.doorbell.RingUncached(sq.bell(link, head, n))
 }
 
 // writeBody writes all that follows the first segment of a checked request, and
 // returns the request's size in segments.
-func (sq *sendQueue) writeBody(wr *verbs.SendWR, slot uint32) uint32 {
-	wqe, n := sq.slot(slot), 1
+func (sq *sendQueue) writeBody(wr *verbs.SendWR, at uint32) uint32 {
+	body, n := sq.body(at), 0
 	if sq.rules.Type == verbs.UD {
-		sq.writeAddress((*[addressSegments]mellanox.Segment)(wqe[1:]), route.Dest(wr.Dest), slot)
-		n += addressSegments
+		sq.writeAddress(route.Dest(wr.Dest), at)
+		n = addressSegments
 	} else if mellanox.Operations[wr.Op&7].Remote {
-		wqe[1], n = mellanox.RemoteSegment(&wr.Remote), 2
+		body[0], n = mellanox.RemoteSegment(&wr.Remote), 1
 	}
 	switch wr.Op {
 	case verbs.OpCompareSwap:
-		wqe[2], n = mellanox.Segment{mellanox.BE64(wr.Value), mellanox.BE64(wr.Compare)}, 3
+		body[1], n = mellanox.Segment{mellanox.BE64(wr.Value), mellanox.BE64(wr.Compare)}, 2
 	case verbs.OpFetchAdd:
-		wqe[2], n = mellanox.Segment{mellanox.BE64(wr.Value), 0}, 3
+		body[1], n = mellanox.Segment{mellanox.BE64(wr.Value), 0}, 2
 	}
 	if len(wr.Inline) == 0 {
-		return uint32(n + mellanox.WritePieces(wqe[n:], wr.Buf, wr.More))
+		return uint32(1 + n + mellanox.WritePieces(body[n:], wr.Buf, wr.More))
 	}
-	b := sq.bytes[(int(slot*sq.stride)+n)*mellanox.SegmentSize:]
+	b := sq.bytes[at:][(1+n)*mellanox.SegmentSize : sq.stride]
 	binary.BigEndian.PutUint32(b, uint32(len(wr.Inline))|mellanox.InlineFlag)
 	copy(b[mellanox.InlineHeader:], wr.Inline)
-	return uint32(n + (mellanox.InlineHeader+len(wr.Inline)+mellanox.SegmentSize-1)/mellanox.SegmentSize)
+	return uint32(1 + n + mellanox.InlineSegments(len(wr.Inline)))
 }
 
 // writeAddress writes a datagram's destination. Arbel takes the vector in the WQE.
-// Tavor fetches it later, so it gets a copy that outlives the AH.
-func (sq *sendQueue) writeAddress(to *[addressSegments]mellanox.Segment, dest route.Dest, slot uint32) {
-	vector, words := to[:vectorSegments], &dest.Vector().Words
+// Tavor fetches it later, so it gets a copy that outlives the AH, behind the ring.
+func (sq *sendQueue) writeAddress(dest route.Dest, at uint32) {
+	to, words := &sq.at(at).body, &dest.Vector().Words
+	vector := (*[2]mellanox.Segment)(to[:])
 	if !sq.arbel {
-		address := uint64(sq.end() + slot*vectorSegments*mellanox.SegmentSize)
-		to[0], to[1] = mellanox.Segment{mellanox.Pair(0, sq.lkey), mellanox.BE64(address)}, mellanox.Segment{}
-		vector = sq.vectors[slot*vectorSegments:]
+		address := sq.end + sq.slotOf(at)*uint32(dma.SizeOf[abi.AV]())
+		to[0], to[1] = mellanox.Segment{mellanox.Pair(0, sq.lkey), mellanox.BE64(uint64(address))}, mellanox.Segment{}
+		vector = dma.View[[2]mellanox.Segment](sq.bytes[address:])
 	}
-	vector[0], vector[1] = mellanox.Segment{words[0], words[1]}, mellanox.Segment{words[2], words[3]}
+	*vector = [2]mellanox.Segment{{words[0], words[1]}, {words[2], words[3]}}
 	to[2] = mellanox.Segment{mellanox.Pair(dest.QPN()&mask24, dest.QKey()), 0}
 }
 
-// retire retires the request at an address, and all before it.
+// retire retires the request at an address that the card gave, and all before it.
 func (sq *sendQueue) retire(address uint32, wc *verbs.WC) bool {
-	slot := uint(sq.slotOf(address))
-	return slot < uint(len(sq.requestAt)) && sq.ledger.RetireThrough(&sq.requestAt[slot], wc)
+	slot := sq.slotOf(address)
+	n, _ := sq.ledger.Window()
+	if n += slot - sq.oldest; slot < sq.oldest {
+		n += sq.slots
+	}
+	if slot >= sq.slots || !sq.ledger.RetireThrough(&n, wc) {
+		return false
+	}
+	if sq.oldest = slot + 1; sq.oldest == sq.slots {
+		sq.oldest = 0
+	}
+	return true
 }

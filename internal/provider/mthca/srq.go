@@ -16,7 +16,7 @@ type SRQ struct {
 	maxSGE int
 	num    uint32
 
-	last     uint32 // Tavor: the slot that was posted last
+	last     uint32 // Tavor: the address that was posted last
 	doorbell dma.Register
 	posted   uint16 // Arbel: the producer index
 	record   record
@@ -32,14 +32,15 @@ func (d *Device) NewSRQ(pd provider.PD, cookie uint64, depth, maxSGE int) (_ pro
 	if d.arbel {
 		slots = provider.CeilPow2(slots)
 	}
-	srq := &SRQ{ring: shapeRing(slots, 1+maxSGE), maxSGE: maxSGE, last: uint32(slots - 1), doorbell: d.doorbell(abi.MTHCA_RECEIVE_DOORBELL), dev: d}
+	srq := &SRQ{ring: shapeRing(0, slots, 1+maxSGE), maxSGE: maxSGE, doorbell: d.doorbell(abi.MTHCA_RECEIVE_DOORBELL), dev: d}
 	r := &srq.ring
-	if srq.region, err = d.newRegion(pd, int(r.end()), false); err != nil {
+	if srq.region, err = d.newRegion(pd, int(r.end), false); err != nil {
 		return nil, err
 	}
+	srq.last = r.end - r.stride
 	r.place(srq.region)
 	r.endLists()
-	srq.slots.Init(slots, func(slot, next uint32) { r.head(slot).NDAOp = mellanox.BE32(r.address(next) | receiveOpcode) })
+	srq.slots.Init(slots, func(slot, next uint32) { r.at(r.address(slot)).NDAOp = mellanox.BE32(r.address(next) | receiveOpcode) })
 	if err := srq.create(uverbs.SRQInit{Cookie: cookie, PD: pd.Handle, Depth: depth, MaxSGE: maxSGE}); err != nil {
 		d.release(srq.region, srq.record)
 		return nil, err
@@ -86,16 +87,15 @@ func (srq *SRQ) write(wrs []verbs.RecvWR) (int, error) {
 		if srq.slots.Full() {
 			return n, verbs.ErrQueueFull
 		}
-		slot := srq.slots.Head()
-		wqe := srq.ring.slot(slot)
-		if err := mellanox.WriteRecv(wqe[1:1+srq.maxSGE], &wrs[n], srq.maxSGE); err != nil {
+		at := srq.ring.address(srq.slots.Head())
+		if err := mellanox.WriteRecv(srq.ring.body(at)[:srq.maxSGE], &wrs[n], srq.maxSGE); err != nil {
 			return n, err
 		}
 		srq.slots.Post(wrs[n].ID)
 		if srq.record.counter == nil {
-			headOf(&wqe[0]).EENDS = 0
-			dma.Publish(&srq.ring.head(srq.last).EENDS, mellanox.BE32(abi.MTHCA_NEXT_DBD))
-			srq.last = slot
+			srq.ring.at(at).EENDS = 0
+			dma.Publish(&srq.ring.at(srq.last).EENDS, mellanox.BE32(abi.MTHCA_NEXT_DBD))
+			srq.last = at
 		}
 	}
 	return len(wrs), nil
