@@ -25,16 +25,19 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 		cfg   Config
 		errno syscall.Errno
 	}{
-		"already open":  {Config{Name: first.Name()}, syscall.EEXIST},
-		"another NIC":   {Config{Addr: first.Addr(), Fabric: fabric}, syscall.EADDRINUSE},
-		"slash":         {Config{Name: "a/b"}, syscall.EINVAL},
-		"model":         {Config{Model: 99}, syscall.EINVAL},
-		"MTU 1500":      {Config{MTU: 1500}, syscall.EINVAL},
-		"negative":      {Config{Latency: -time.Second}, syscall.EINVAL},
-		"at most a day": {Config{Latency: math.MaxInt64}, syscall.EINVAL},
-		"single host":   {Config{Addr: netip.IPv4Unspecified()}, syscall.EINVAL},
-		"clock mode":    {Config{Clock: ClockConfig{Mode: 9}}, syscall.EINVAL},
-		"kHz":           {Config{Clock: ClockConfig{Hz: 1_000_001}}, syscall.EINVAL},
+		"already open":   {Config{Name: first.Name()}, syscall.EEXIST},
+		"another NIC":    {Config{Addr: first.Addr(), Fabric: fabric}, syscall.EADDRINUSE},
+		"slash":          {Config{Name: "a/b"}, syscall.EINVAL},
+		"model":          {Config{Model: 99}, syscall.EINVAL},
+		"MTU 1500":       {Config{MTU: 1500}, syscall.EINVAL},
+		"negative":       {Config{Latency: -time.Second}, syscall.EINVAL},
+		"at most a day":  {Config{Latency: math.MaxInt64}, syscall.EINVAL},
+		"single host":    {Config{Addr: netip.IPv4Unspecified()}, syscall.EINVAL},
+		"clock mode":     {Config{Clock: ClockConfig{Mode: 9}}, syscall.EINVAL},
+		"kHz":            {Config{Clock: ClockConfig{Hz: 1_000_001}}, syscall.EINVAL},
+		"no clock":       {Config{Model: Tavor, Clock: ClockConfig{Mode: RealTime}}, syscall.EINVAL},
+		"above the 2048": {Config{Model: Arbel, MTU: 4096}, syscall.EINVAL},
+		"InfiniBand":     {Config{Model: Arbel, Capture: new(strings.Builder)}, syscall.EINVAL},
 	} {
 		if _, err := New(c.cfg); !errors.Is(err, c.errno) || !strings.Contains(err.Error(), word) {
 			t.Errorf("got %v, want %v and the words %q", err, c.errno, word)

@@ -122,9 +122,16 @@ func TestConformance(t *testing.T) {
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", suite, "../verbstest")
 	build.Env = append(build.Environ(), "CGO_ENABLED=0")
 	output(t, build)
-	cmd := testenv.Supervised(t, nil, suite, "-test.run=^TestKernelDevice$", "-test.v")
-	cmd.Dir, cmd.Env = "../verbstest", append(cmd.Environ(), "ADVERB_TEST_DEVICE=mlx5_0")
-	out := output(t, cmd)
-	expect(t, out, 1, `^--- PASS: TestKernelDevice `)
-	expect(t, out, 0, `--- SKIP`)
+	for _, c := range []struct {
+		model, device string
+		skips         int // of stamps; the suite compares them with its list
+	}{{"connectx", "mlx5_0", 0}, {"tavor", "mthca0", 6}, {"arbel", "mthca0", 6}} {
+		t.Run(c.model, func(t *testing.T) {
+			cmd := testenv.Supervised(t, []string{"--model", c.model}, suite, "-test.run=^TestKernelDevice$", "-test.v")
+			cmd.Dir, cmd.Env = "../verbstest", append(cmd.Environ(), "ADVERB_TEST_DEVICE="+c.device)
+			out := output(t, cmd)
+			expect(t, out, 1, `^--- PASS: TestKernelDevice `)
+			expect(t, out, c.skips, `--- SKIP`)
+		})
+	}
 }

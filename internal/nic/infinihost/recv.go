@@ -9,7 +9,12 @@ import (
 // receiveDoorbell acts on Tavor's doorbell for n receives.
 func (q *qp) receiveDoorbell(first, n uint32) {
 	l := link{address: first &^ sizeMask, opcode: receiveOpcode, size: uint8(first & sizeMask), begins: true}
-	if !q.receives.addList(l, uint64(n)) {
+	w := &q.receives
+	ok := w.addList(l, uint64(n))
+	for i := range uint64(n) {
+		ok = ok && w.linkTo(w.rung-1-i).size != 0
+	}
+	if !ok {
 		q.Engine.Abort(verbs.EventQPFatal)
 	} else if q.Engine.State() == verbs.StateError {
 		q.Engine.Doorbell() // to flush them

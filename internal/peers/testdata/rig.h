@@ -56,10 +56,14 @@ static inline struct ibv_qp *connect_qp(struct ibv_qp *qp, uint32_t peer)
 {
 	int rc = qp->qp_type == IBV_QPT_RC;
 	struct ibv_qp_attr a = {
-		.port_num = 1, .qp_access_flags = ANY_ACCESS, .path_mtu = IBV_MTU_4096, .dest_qp_num = peer,
+		.port_num = 1, .qp_access_flags = ANY_ACCESS, .dest_qp_num = peer,
 		.max_dest_rd_atomic = 1, .max_rd_atomic = 1, .min_rnr_timer = 1, .timeout = 13, .retry_cnt = 7, .rnr_retry = 7,
 		.ah_attr = {.is_global = 1, .port_num = 1, .grh.hop_limit = 1},
 	};
+	struct ibv_port_attr port;
+	must(!ibv_query_port(qp->context, 1, &port));
+	a.path_mtu = port.active_mtu;
+	a.ah_attr.dlid = port.lid;
 	must(!ibv_query_gid(qp->context, 1, 0, &a.ah_attr.grh.dgid));
 	a.qp_state = IBV_QPS_INIT;
 	must(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
