@@ -28,5 +28,5 @@ func atMost(ours, theirs uint64) bool { return ours <= theirs }
 var mlx5Faults = []fault{
 	{"fence", "../provider/mlx5/send.go", "|= abi.MLX5_WQE_CTRL_FENCE", "|= abi.MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE", "send-wqe bytes"},
 	{"blueflame-half", "../provider/mlx5/uar.go", "db.turn++", "", "doorbell at_"},
-	{"syndrome", "../provider/mlx5/poll.go", "verbs.StatusBadResponse", "verbs.StatusRemoteOp", "completion status"},
+	{"syndrome", "../provider/mellanox/status.go", "verbs.StatusBadResponse", "verbs.StatusRemoteOp", "completion status"},
 }

@@ -6,6 +6,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/route"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -44,15 +45,15 @@ func encodeVector(v *route.Vector, path *uverbs.Path, mac [6]byte) {
 			if label == 0 { // any port will do, and different ones spread the load
 				label = rand.Uint32()
 			}
-			av.RLID = be16(verbs.FlowLabelPort(label))
+			av.RLID = mellanox.BE16(verbs.FlowLabelPort(label))
 		}
 	} else {
-		av.StatRateSL, av.FlMlid, av.RLID = path.SL&15, path.PathBits&0x7f, be16(path.LID)
+		av.StatRateSL, av.FlMlid, av.RLID = path.SL&15, path.PathBits&0x7f, mellanox.BE16(path.LID)
 		hasGRH = 1 << 30
 	}
 	if path.Global {
 		av.Tclass, av.HopLimit, av.RGID = path.TrafficClass, path.HopLimit, path.GID
-		av.GRHGIDFl = be32(hasGRH | uint32(uint8(path.From.Index))<<20 | path.FlowLabel)
+		av.GRHGIDFl = mellanox.BE32(hasGRH | uint32(uint8(path.From.Index))<<20 | path.FlowLabel)
 	}
 	copy(dma.BytesOf(&v.Words), dma.BytesOf(&av))
 }

@@ -12,6 +12,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -143,8 +144,8 @@ func (cq *CQ) Arm(solicitedOnly bool) error {
 	if solicitedOnly {
 		word |= abi.MLX5_CQ_DB_REQ_NOT_SOL
 	}
-	dma.Publish(&cq.record.words[recordArm], be32(word))
-	cq.arm.Ring(pair(word, cq.num))
+	dma.Publish(&cq.record.words[recordArm], mellanox.BE32(word))
+	cq.arm.Ring(mellanox.Pair(word, cq.num))
 	return nil
 }
 

@@ -10,9 +10,12 @@ import (
 	"github.com/adverb-rdma/adverb/internal/clockpage"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
+
+const mask24 = 1<<24 - 1
 
 // Device is an open card.
 type Device struct {
@@ -129,7 +132,7 @@ func (d *Device) Ticks() (uint64, error) {
 		low := d.counter.Read32(off + 4)
 		again := d.counter.Read32(off)
 		if again == high { // so the low half did not wrap meanwhile
-			return uint64(be32(high))<<32 | uint64(be32(low)), nil
+			return uint64(mellanox.BE32(high))<<32 | uint64(mellanox.BE32(low)), nil
 		}
 		high = again
 	}

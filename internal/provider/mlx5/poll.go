@@ -6,6 +6,7 @@ import (
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -32,7 +33,7 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 			}
 			return n
 		}
-		qpn := be32(e.SopDropQPN) & mask24
+		qpn := mellanox.BE32(e.SopDropQPN) & mask24
 		// While the QP stays the same, the CPU can load its queues before the CQE.
 		qp := cq.recent
 		if qp == nil || qp.num != qpn {
@@ -42,13 +43,13 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 			cq.recent = qp
 		}
 		*wc = verbs.WC{}
-		wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, be64(e.Timestamp)&cq.stampMask
+		wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, mellanox.BE64(e.Timestamp)&cq.stampMask
 		switch counter, kind := last>>16, uint8(last)>>4; {
 		case kind == abi.MLX5_CQE_RESP_SEND && qp.plainRecvCQ == cq:
 			if !qp.rq.ledger.RetireOne(counter, wc) {
 				return cq.pollAny(wcs, n)
 			}
-			wc.Op, wc.Len = verbs.OpRecv, be32(e.ByteCnt)
+			wc.Op, wc.Len = verbs.OpRecv, mellanox.BE32(e.ByteCnt)
 		case kind == abi.MLX5_CQE_REQ && qp.sendCQ == cq:
 			if !qp.sq.ledger.RetireThrough(qp.sq.requestOf(counter), wc) {
 				return cq.pollAny(wcs, n)
@@ -80,7 +81,7 @@ func (cq *CQ) pollAny(wcs []verbs.WC, n int) int {
 // lastWord loads a CQE's counter, signature, opcode and owner bit. A word is the
 // least that Go loads atomically.
 func lastWord(e *abi.CQE64) uint32 {
-	return be32(atomic.LoadUint32((*uint32)(unsafe.Pointer(&e.WQECounter))))
+	return mellanox.BE32(atomic.LoadUint32((*uint32)(unsafe.Pointer(&e.WQECounter))))
 }
 
 // isReady reports whether the card has written the entry at index. The owner bit
@@ -99,7 +100,7 @@ func (cq *CQ) countReady(limit int) int {
 }
 
 // publish gives the consumed entries back to the card.
-func (cq *CQ) publish() { dma.Publish(&cq.record.words[recordConsumed], be32(cq.next&mask24)) }
+func (cq *CQ) publish() { dma.Publish(&cq.record.words[recordConsumed], mellanox.BE32(cq.next&mask24)) }
 
 // consume decodes len(wcs) ready entries, and returns how many were completions.
 func (cq *CQ) consume(wcs []verbs.WC) int {
@@ -115,14 +116,14 @@ func (cq *CQ) consume(wcs []verbs.WC) int {
 
 // decode retires the request that e completes, or reports false if there is none.
 func (cq *CQ) decode(e *abi.CQE64, wc *verbs.WC) bool {
-	qpn := be32(e.SopDropQPN) & mask24
+	qpn := mellanox.BE32(e.SopDropQPN) & mask24
 	qp := cq.qps.Get(qpn)
 	if qp == nil {
 		return false
 	}
 	*wc = verbs.WC{}
-	wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, be64(e.Timestamp)&cq.stampMask
-	counter, kind := uint32(be16(e.WQECounter)), e.OpOwn>>4
+	wc.QPN, wc.Flags, wc.Stamp.Ticks = qpn, cq.stampFlags, mellanox.BE64(e.Timestamp)&cq.stampMask
+	counter, kind := uint32(mellanox.BE16(e.WQECounter)), e.OpOwn>>4
 	switch kind {
 	case abi.MLX5_CQE_REQ, abi.MLX5_CQE_REQ_ERR:
 		if qp.sendCQ != cq || !qp.sq.ledger.RetireThrough(qp.sq.requestOf(counter), wc) {
@@ -130,10 +131,10 @@ func (cq *CQ) decode(e *abi.CQE64, wc *verbs.WC) bool {
 		}
 		describeSend(wc, e)
 	case abi.MLX5_CQE_RESP_WR_IMM, abi.MLX5_CQE_RESP_SEND, abi.MLX5_CQE_RESP_SEND_IMM, abi.MLX5_CQE_RESP_SEND_INV, abi.MLX5_CQE_RESP_ERR:
-		if qp.recvCQ != cq || qp.srq == nil && !qp.rq.ledger.RetireOne(counter, wc) || qp.srq != nil && !qp.srq.retire(counter, wc) {
+		if qp.recvCQ != cq || qp.srq == nil && !qp.rq.ledger.RetireOne(counter, wc) || qp.srq != nil && !qp.srq.slots.Retire(counter, wc) {
 			return false
 		}
-		wc.Op, wc.Len = verbs.OpRecv, be32(e.ByteCnt)
+		wc.Op, wc.Len = verbs.OpRecv, mellanox.BE32(e.ByteCnt)
 		describeRecv(wc, e, qp.datagram)
 	default:
 		return false
@@ -148,7 +149,7 @@ func (cq *CQ) decode(e *abi.CQE64, wc *verbs.WC) bool {
 func describeSend(wc *verbs.WC, e *abi.CQE64) {
 	if wc.Op >= verbs.OpRead {
 		if wc.Len = 8; wc.Op == verbs.OpRead {
-			wc.Len = be32(e.ByteCnt)
+			wc.Len = mellanox.BE32(e.ByteCnt)
 		}
 	}
 }
@@ -160,39 +161,20 @@ func describeRecv(wc *verbs.WC, e *abi.CQE64, datagram bool) {
 		wc.Op = verbs.OpRecvWrite
 		fallthrough
 	case abi.MLX5_CQE_RESP_SEND_IMM:
-		wc.Imm = be32(e.ImmInvalPKey)
+		wc.Imm = mellanox.BE32(e.ImmInvalPKey)
 		wc.Flags |= verbs.WCImm
 	}
 	if datagram {
-		word := be32(e.FlagsRqpn)
-		wc.SrcQP, wc.SL, wc.SLID, wc.PathBits = word&mask24, uint8(word>>24&15), be16(e.SLID), e.MlPath&0x7f
+		word := mellanox.BE32(e.FlagsRqpn)
+		wc.SrcQP, wc.SL, wc.SLID, wc.PathBits = word&mask24, uint8(word>>24&15), mellanox.BE16(e.SLID), e.MlPath&0x7f
 		if word>>28&3 != 0 {
 			wc.Flags |= verbs.WCGRH
 		}
 	}
 }
 
-var statuses = [256]verbs.Status{
-	abi.MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR:        verbs.StatusLocalLength,
-	abi.MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR:         verbs.StatusLocalQPOp,
-	abi.MLX5_CQE_SYNDROME_LOCAL_PROT_ERR:          verbs.StatusLocalProtection,
-	abi.MLX5_CQE_SYNDROME_WR_FLUSH_ERR:            verbs.StatusFlushed,
-	abi.MLX5_CQE_SYNDROME_MW_BIND_ERR:             verbs.StatusBind,
-	abi.MLX5_CQE_SYNDROME_BAD_RESP_ERR:            verbs.StatusBadResponse,
-	abi.MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR:        verbs.StatusLocalAccess,
-	abi.MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR:    verbs.StatusRemoteInvalidRequest,
-	abi.MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR:       verbs.StatusRemoteAccess,
-	abi.MLX5_CQE_SYNDROME_REMOTE_OP_ERR:           verbs.StatusRemoteOp,
-	abi.MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR: verbs.StatusRetryExceeded,
-	abi.MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR:       verbs.StatusRNRRetryExceeded,
-	abi.MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR:      verbs.StatusRemoteAborted,
-}
-
 // describeError leaves only what an error CQE says. Its codes overlay the stamp.
 func describeError(wc *verbs.WC, e *abi.CQE64) {
 	failure := dma.View[abi.ErrCQE](dma.BytesOf(e))
-	*wc = verbs.WC{ID: wc.ID, Op: wc.Op, QPN: wc.QPN, Status: statuses[failure.Syndrome], VendorErr: failure.VendorErrSynd}
-	if wc.Status == verbs.StatusSuccess {
-		wc.Status = verbs.StatusGeneral
-	}
+	mellanox.Fail(wc, failure.Syndrome, failure.VendorErrSynd)
 }

@@ -10,6 +10,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -83,8 +84,8 @@ func TestOwnerBitAcrossLapsAndTheIndexWrap(t *testing.T) {
 			for i := range uint16(3) {
 				r.complete(abi.MLX5_CQE_RESP_SEND, testQPN, uint16(id)+i)
 			}
-			if got := r.ids(); !slices.Equal(got, []uint64{id, id + 1, id + 2}) || be32(r.cq.record.words[0]) != r.produced&mask24 {
-				t.Fatalf("at %d: got %v, with the record at %#x", id, got, be32(r.cq.record.words[0]))
+			if got := r.ids(); !slices.Equal(got, []uint64{id, id + 1, id + 2}) || mellanox.BE32(r.cq.record.words[0]) != r.produced&mask24 {
+				t.Fatalf("at %d: got %v, with the record at %#x", id, got, mellanox.BE32(r.cq.record.words[0]))
 			}
 		}
 	}
@@ -123,8 +124,8 @@ func TestStrayEntriesHideNothing(t *testing.T) {
 			t.Fatalf("Poll = %d with %+v, want ID %d", n, wc[0], id+1)
 		}
 	}
-	if n := r.cq.Poll(wc); n != 0 || be32(r.cq.record.words[0]) != 6 {
-		t.Errorf("the last Poll = %d, with the record at %d of 6", n, be32(r.cq.record.words[0]))
+	if n := r.cq.Poll(wc); n != 0 || mellanox.BE32(r.cq.record.words[0]) != 6 {
+		t.Errorf("the last Poll = %d, with the record at %d of 6", n, mellanox.BE32(r.cq.record.words[0]))
 	}
 }
 
@@ -155,8 +156,8 @@ func TestMoveToKeepsWhatPrecedesTheMarker(t *testing.T) {
 	r.complete(abi.MLX5_CQE_RESP_SEND, testQPN, 1)
 	r.complete(abi.MLX5_CQE_RESIZE_CQ, 0, 0)
 	kept, err := r.cq.moveTo(newCQRing(&r.space, 31, 64), nil)
-	if err != nil || len(kept) != 2 || kept[0].ID != 1 || kept[1].ID != 2 || r.cq.Ready() || be32(r.cq.record.words[0]) != 17 {
-		t.Fatalf("moveTo = %+v, %v; ready %v, with the record at %d", kept, err, r.cq.Ready(), be32(r.cq.record.words[0]))
+	if err != nil || len(kept) != 2 || kept[0].ID != 1 || kept[1].ID != 2 || r.cq.Ready() || mellanox.BE32(r.cq.record.words[0]) != 17 {
+		t.Fatalf("moveTo = %+v, %v; ready %v, with the record at %d", kept, err, r.cq.Ready(), mellanox.BE32(r.cq.record.words[0]))
 	}
 	r.complete(abi.MLX5_CQE_RESP_SEND, testQPN, 2)
 	if got := r.ids(); !slices.Equal(got, []uint64{3}) {

@@ -14,6 +14,7 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/route"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -130,8 +131,8 @@ func TestSendsWrap(t *testing.T) {
 		}
 		r.complete(abi.MLX5_CQE_REQ, testQPN, uint16(block))
 		block += (segments + 3) / 4
-		if got := r.ids(); !slices.Equal(got, []uint64{uint64(id)}) || be32(*r.sq.record) != uint32(block&0xffff) {
-			t.Fatalf("request %d completed as %v, with the record at %d for block %d", id, got, be32(*r.sq.record), block)
+		if got := r.ids(); !slices.Equal(got, []uint64{uint64(id)}) || mellanox.BE32(*r.sq.record) != uint32(block&0xffff) {
+			t.Fatalf("request %d completed as %v, with the record at %d for block %d", id, got, mellanox.BE32(*r.sq.record), block)
 		}
 	}
 	if wrapped == 0 {
@@ -185,7 +186,7 @@ func TestSRQSlotsAreReusedInAnyOrder(t *testing.T) {
 				break
 			}
 		}
-		for ; fetched != uint16(be32(r.srq.record.words[0])); fetched++ {
+		for ; fetched != uint16(mellanox.BE32(r.srq.record.words[0])); fetched++ {
 			wqe := r.srq.buf.Bytes[32*int(slot):]
 			held[binary.BigEndian.Uint64(wqe[24:])] = slot
 			slot = binary.BigEndian.Uint16(wqe[2:])

@@ -9,17 +9,17 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
 const (
 	blockSize    = abi.MLX5_SEND_WQE_BB
-	segmentSize  = 16
-	inlineHeader = 4
+	segmentSize  = mellanox.SegmentSize
+	inlineHeader = mellanox.InlineHeader
 
-	maxSendSize = 63 * segmentSize // a request gives its size in 6 bits
-	maxRingLen  = 1 << 15          // the counters have 16 bits
+	maxRingLen = 1 << 15 // the counters have 16 bits
 )
 
 // QP is a queue pair.
@@ -55,7 +55,7 @@ func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error
 	if spec.Type == verbs.UD {
 		header = segmentSize + dma.SizeOf[abi.WQEAV]()
 	}
-	longest := min(int(card.MaxSQDescSz), maxSendSize)
+	longest := min(int(card.MaxSQDescSz), mellanox.MaxWQESize)
 	maxSGE, maxInline := (longest-header)/segmentSize, longest-header-inlineHeader
 	if spec.SRQ == nil {
 		maxSGE = min(maxSGE, int(card.MaxRQDescSz)/segmentSize)

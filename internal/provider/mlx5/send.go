@@ -6,35 +6,14 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/route"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// A segment is the unit of which requests are made, in the card's byte order.
-type segment [2]uint64
-
 // A block is the unit of the send ring. A request starts on one, and wraps at
 // the ring's end.
-type block [blockSize / segmentSize]segment
-
-func dataSegment(s verbs.SGE) segment { return segment{pair(s.Len, s.LKey), be64(s.Addr)} }
-
-func remoteSegment(r *verbs.RemoteBuf) segment { return segment{be64(r.Addr), pair(r.RKey, 0)} }
-
-// operations is indexed by verbs.Op.
-var operations = [8]struct {
-	opcode  uint64
-	immMask uint32
-	remote  bool // it has a remote address
-}{
-	verbs.OpSend:        {opcode: abi.MLX5_OPCODE_SEND},
-	verbs.OpSendImm:     {opcode: abi.MLX5_OPCODE_SEND_IMM, immMask: ^uint32(0)},
-	verbs.OpWrite:       {opcode: abi.MLX5_OPCODE_RDMA_WRITE, remote: true},
-	verbs.OpWriteImm:    {opcode: abi.MLX5_OPCODE_RDMA_WRITE_IMM, remote: true, immMask: ^uint32(0)},
-	verbs.OpRead:        {opcode: abi.MLX5_OPCODE_RDMA_READ, remote: true},
-	verbs.OpCompareSwap: {opcode: abi.MLX5_OPCODE_ATOMIC_CS, remote: true},
-	verbs.OpFetchAdd:    {opcode: abi.MLX5_OPCODE_ATOMIC_FA, remote: true},
-}
+type block [blockSize / segmentSize]mellanox.Segment
 
 // controlFlags is indexed by verbs.SendFlags.
 var controlFlags = func() (table [provider.AllSendFlags + 1]uint64) {
@@ -65,15 +44,15 @@ type sendQueue struct {
 	record   *uint32
 	doorbell *doorbell
 
-	bytes    []byte    // the ring again
-	segments []segment // and again
+	bytes    []byte             // the ring again
+	segments []mellanox.Segment // and again
 	rules    provider.SendRules
 }
 
 func (sq *sendQueue) init(ring []byte, depth int, rules provider.SendRules, record *uint32) {
 	*sq = sendQueue{
 		ledger: provider.NewLedger(depth, provider.CeilPow2(depth)),
-		bytes:  ring, blocks: dma.ViewSlice[block](ring), segments: dma.ViewSlice[segment](ring),
+		bytes:  ring, blocks: dma.ViewSlice[block](ring), segments: dma.ViewSlice[mellanox.Segment](ring),
 		requestAt: make([]uint32, len(ring)/blockSize), mask: uint32(len(ring)/blockSize - 1), record: record, rules: rules,
 	}
 	if rules.Type != verbs.UD {
@@ -95,10 +74,10 @@ func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
 		}
 		at := sq.nextBlock & sq.mask
 		b, size := &sq.blocks[at], uint32(2)
-		if operations[wr.Op&7].remote {
-			b[1], size = remoteSegment(&wr.Remote), 3
+		if mellanox.Operations[wr.Op&7].Remote {
+			b[1], size = mellanox.RemoteSegment(&wr.Remote), 3
 		}
-		b[(size-1)&3] = dataSegment(wr.Buf)
+		b[(size-1)&3] = mellanox.DataSegment(wr.Buf)
 		sq.writeControl(&b[0], wr, size)
 		sq.enter(at, head, wr)
 		head++
@@ -136,10 +115,10 @@ func (sq *sendQueue) postAny(wrs []verbs.SendWR, n int) (_ int, err error) {
 }
 
 // writeControl writes the first segment of the request at nextBlock.
-func (sq *sendQueue) writeControl(s *segment, wr *verbs.SendWR, size uint32) {
-	op := &operations[wr.Op&7]
-	s[0] = be64(uint64(uint16(sq.nextBlock))<<40 | op.opcode<<32 | uint64(sq.qpn<<8|size))
-	s[1] = be64(controlFlags[wr.Flags&provider.AllSendFlags]<<32 | uint64(wr.Imm&op.immMask))
+func (sq *sendQueue) writeControl(s *mellanox.Segment, wr *verbs.SendWR, size uint32) {
+	op := &mellanox.Operations[wr.Op&7]
+	s[0] = mellanox.BE64(uint64(uint16(sq.nextBlock))<<40 | op.Opcode<<32 | uint64(sq.qpn<<8|size))
+	s[1] = mellanox.BE64(controlFlags[wr.Flags&provider.AllSendFlags]<<32 | uint64(wr.Imm&op.ImmMask))
 }
 
 // enter notes that request number n starts at block at.
@@ -152,7 +131,7 @@ func (sq *sendQueue) commit(head uint32) {
 	sq.ledger.Commit(head)
 	// The card may read the record at any time: write the requests before it.
 	dma.ToDevice()
-	dma.Publish(sq.record, be32(uint32(uint16(sq.nextBlock))))
+	dma.Publish(sq.record, mellanox.BE32(uint32(uint16(sq.nextBlock))))
 }
 
 // requestOf finds the number of the request that a CQE names by its first block.
@@ -167,24 +146,24 @@ func blocksOf(segments uint32) uint32 { return (segments*segmentSize + blockSize
 func (sq *sendQueue) writeBody(wr *verbs.SendWR, start int) uint32 {
 	ring := sq.segments
 	end := start + 1
-	put := func(s segment) {
+	put := func(s mellanox.Segment) {
 		ring[end&(len(ring)-1)] = s
 		end++
 	}
 	if sq.rules.Type == verbs.UD {
 		dest := route.Dest(wr.Dest)
 		av := &dest.Vector().Words
-		put(segment{pair(dest.QKey(), 0), av[1] | pair(dest.QPN()&mask24|abi.MLX5_EXTENDED_UD_AV, 0)})
-		put(segment{av[2], av[3]})
-		put(segment{av[4], av[5]})
-	} else if operations[wr.Op&7].remote {
-		put(remoteSegment(&wr.Remote))
+		put(mellanox.Segment{mellanox.Pair(dest.QKey(), 0), av[1] | mellanox.Pair(dest.QPN()&mask24|abi.MLX5_EXTENDED_UD_AV, 0)})
+		put(mellanox.Segment{av[2], av[3]})
+		put(mellanox.Segment{av[4], av[5]})
+	} else if mellanox.Operations[wr.Op&7].Remote {
+		put(mellanox.RemoteSegment(&wr.Remote))
 	}
 	switch wr.Op {
 	case verbs.OpCompareSwap:
-		put(segment{be64(wr.Value), be64(wr.Compare)})
+		put(mellanox.Segment{mellanox.BE64(wr.Value), mellanox.BE64(wr.Compare)})
 	case verbs.OpFetchAdd:
-		ring[end][0] = be64(wr.Value) // still in the first block
+		ring[end][0] = mellanox.BE64(wr.Value) // still in the first block
 		end++
 	}
 
@@ -194,15 +173,15 @@ func (sq *sendQueue) writeBody(wr *verbs.SendWR, start int) uint32 {
 		if copied := copy(sq.bytes[at*segmentSize+inlineHeader:], wr.Inline); copied < n {
 			copy(sq.bytes, wr.Inline[copied:])
 		}
-		return uint32(end - start + (inlineHeader+n+segmentSize-1)/segmentSize)
+		return uint32(end - start + mellanox.InlineSegments(n))
 	}
 	// Empty pieces are left out: to the card, a length of 0 means 2 GiB.
 	if wr.Buf.Len != 0 {
-		put(dataSegment(wr.Buf))
+		put(mellanox.DataSegment(wr.Buf))
 	}
 	for _, s := range wr.More {
 		if s.Len != 0 {
-			put(dataSegment(s))
+			put(mellanox.DataSegment(s))
 		}
 	}
 	return uint32(end - start)
