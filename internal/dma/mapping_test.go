@@ -20,7 +20,9 @@ func TestRingStoresAndThenTraps(t *testing.T) {
 	}
 	r := m.Register(off, 8)
 	r.Ring(value)
-	if traps != 1 {
+	clear(m.Bytes)
+	r.RingUncached(value)
+	if traps != 2 {
 		t.Errorf("%d traps", traps)
 	}
 }

@@ -139,7 +139,10 @@ func (s *script) setUp() {
 	}
 	s.commands()
 	for i, kind := range []verbs.QPType{verbs.RC, verbs.UC, verbs.UD, verbs.RC} {
-		q := &scriptQP{QPConfig: s.qpConfig(kind), usesSRQ: i > 0 && kind != verbs.UC && s.oneIn(2)}
+		q := &scriptQP{QPConfig: s.qpConfig(kind), usesSRQ: i > 0 && kind != verbs.UC && s.oneIn(2) && s.cq.Depth > 1}
+		if q.usesSRQ { // or adverb would deepen the CQ before the QP leaves the SRQ
+			q.SendDepth = min(q.SendDepth, s.cq.Depth/2)
+		}
 		if s.seed == agedSeed && i == 0 { // so that it ages quickly
 			q.SendDepth, q.RecvDepth = 100, 100
 		}

@@ -152,7 +152,11 @@ func TestNICCatchesWhatACardWould(t *testing.T) {
 					if c.fault != nil {
 						c.fault(l)
 					}
-					must.Equal("all went well", l.exchange() && l.exchange() && l.exchange(), c.fault == nil)
+					well := true
+					for range 3 { // more than a lap of the CQ
+						well = well && l.exchange()
+					}
+					must.Equal("all went well", well, c.fault == nil)
 				})
 			})
 		}

@@ -117,6 +117,7 @@ func (qp *QP) create(spec provider.QPSpec) (err error) {
 		return errors.Join(err, d.ctx.DestroyQP(made.QPHandle))
 	}
 	qp.handle, qp.num, sq.qpn, rq.qpn = made.QPHandle, made.QPN, made.QPN, made.QPN
+	rq.single = receiveDoorbell(plainSize, qp.num, 1)
 	qp.caps.MaxInline = int(made.MaxInlineData)
 	spec.QPCaps = qp.caps
 	sq.setRules(provider.NewSendRules(&spec, d.Features()))

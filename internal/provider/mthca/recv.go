@@ -13,6 +13,7 @@ const receiveOpcode = 1
 
 type recvQueue struct {
 	workQueue
+	single uint64 // Tavor's doorbell for one plain receive, but for its address
 	maxSGE int
 }
 
@@ -50,13 +51,13 @@ func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 	w.body[0] = mellanox.DataSegment(wrs[0].Buf)
 	rq.ledger.At(head).ID, rq.last = wrs[0].ID, at
 	rq.ledger.Commit(head + 1)
-	if rq.arbel {
-		w.body[1] = mellanox.EndOfList()
-		rq.count(head + 1)
-	} else {
+	if !rq.arbel {
 		join(rq.at(last), w, plainSize)
-		rq.doorbell.RingUncached(receiveDoorbell(at|plainSize, rq.qpn, 1))
+		rq.doorbell.RingUncached(mellanox.BE64(uint64(at)<<32) | rq.single)
+		return 1, nil
 	}
+	w.body[1] = mellanox.EndOfList()
+	rq.count(head + 1)
 	return 1, nil
 }
 

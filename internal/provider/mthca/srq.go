@@ -73,7 +73,8 @@ func (srq *SRQ) PostRecv(wrs []verbs.RecvWR) (n int, err error) {
 		return n, err
 	}
 	for n < len(wrs) && err == nil {
-		first, more := srq.ring.address(srq.slots.Head()), 0
+		var more int
+		first := srq.ring.address(srq.slots.Head())
 		if more, err = srq.write(wrs[n:min(n+abi.MTHCA_TAVOR_MAX_WQES_PER_RECV_DB, len(wrs))]); more != 0 {
 			srq.doorbell.RingUncached(receiveDoorbell(first, srq.num, more))
 		}
