@@ -11,7 +11,8 @@ import (
 )
 
 // The data path reaches a provider through the four type switches in this file.
-// A call through an interface would move the caller's slices to the heap.
+// A call through an interface would move the caller's slices to the heap. A QP's posts
+// try the cards first, one by one, which is faster than a switch's search by hash.
 
 // PostSend posts requests to the send queue, with one doorbell (ibv_post_send).
 // It does not block. wrs[:n] are posted; if that is not all, wrs[n] is the one
@@ -27,21 +28,28 @@ func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 			return 0, err
 		}
 	}
+	if p, ok := qp.qp.(*mlx5.QP); ok {
+		n, err = p.PostSend(wrs)
+	} else if p, ok := qp.qp.(*mthca.QP); ok {
+		n, err = p.PostSend(wrs)
+	} else {
+		n, err = qp.postSendToKernel(wrs)
+	}
+	q.leave()
+	return n, err
+}
+
+func (qp *QP) postSendToKernel(wrs []verbs.SendWR) (n int, err error) {
 	switch p := qp.qp.(type) {
-	case *mlx5.QP:
-		n, err = p.PostSend(wrs)
-	case *mthca.QP:
-		n, err = p.PostSend(wrs)
 	case *rxe.QP:
 		n, err = p.PostSend(wrs)
 	case *siw.QP:
 		if n, err = p.PostSend(wrs); p.Failed() {
-			q.cq.wake()
+			qp.send.cq.wake()
 		}
 	default:
 		err = errors.ErrUnsupported
 	}
-	q.leave()
 	return n, err
 }
 
@@ -54,21 +62,28 @@ func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 			return 0, err
 		}
 	}
+	if p, ok := qp.qp.(*mlx5.QP); ok {
+		n, err = p.PostRecv(wrs)
+	} else if p, ok := qp.qp.(*mthca.QP); ok {
+		n, err = p.PostRecv(wrs)
+	} else {
+		n, err = qp.postRecvToKernel(wrs)
+	}
+	q.leave()
+	return n, err
+}
+
+func (qp *QP) postRecvToKernel(wrs []verbs.RecvWR) (n int, err error) {
 	switch p := qp.qp.(type) {
-	case *mlx5.QP:
-		n, err = p.PostRecv(wrs)
-	case *mthca.QP:
-		n, err = p.PostRecv(wrs)
 	case *rxe.QP:
 		n, err = p.PostRecv(wrs)
 	case *siw.QP:
 		if n, err = p.PostRecv(wrs); p.Failed() {
-			q.cq.wake()
+			qp.recv.cq.wake()
 		}
 	default:
 		err = errors.ErrUnsupported
 	}
-	q.leave()
 	return n, err
 }
 
