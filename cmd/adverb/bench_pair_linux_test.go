@@ -281,10 +281,10 @@ func BenchmarkBenchAgainstPerftest(b *testing.B) {
 		line, unit string
 		column     int
 	}{
-		{"write-bw -n 20000 -N", "MiB/s", 3},
-		{"send-bw -n 20000 -N", "MiB/s", 3},
-		{"write-bw -s 64 -n 500000", "Mpps", 4},
-		{"read-lat -n 20000", "us", 4},
+		{"write-bw -n 5000 -N", "MiB/s", 3},
+		{"send-bw -n 5000 -N", "MiB/s", 3},
+		{"write-bw -s 64 -n 20000 -N", "Mpps", 4},
+		{"read-lat -n 5000", "us", 4},
 	} {
 		b.Run(w.line, func(b *testing.B) {
 			measure := func(program benchProgram) float64 {

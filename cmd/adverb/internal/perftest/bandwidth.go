@@ -237,6 +237,9 @@ func (st *stream) runOn(ctx context.Context) error {
 			}
 			counted += n
 		}
+		if st.ctl.gone.Load() { // for some of this period
+			return errLeft
+		}
 		if err := st.end.Measured(st.result(counted, counted, st.now-from)); err != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func (t *Test) findPort(dev *adverb.Device, src verbs.Source) (gid verbs.GIDEntr
 // the default inline size, and then does without.
 func (s *session) allocate(largest int) error {
 	stamped := s.Latency && s.posts() && hasTicks(s.dev)
-	inline := min(s.Test.inline(), largest)
+	inline := min(s.inline(), largest)
 	err := s.build(largest, inline, stamped)
 	if stamped && errors.Is(err, errors.ErrUnsupported) {
 		stamped = false
