@@ -53,7 +53,7 @@ type NIC struct {
 	device     *driver.Device
 	cm         *ucma.Host
 	unregister func()
-	link
+	link       link
 }
 
 var (

@@ -65,7 +65,7 @@ func newEnd(t *testing.T, device string, cfg adverb.QPConfig, size int) *end {
 	dev, err := adverb.Open(device)
 	check(t, err)
 	t.Cleanup(func() { check(t, dev.Close()) })
-	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	e := &end{t: t, ctx: ctx}
 	e.pd, err = dev.NewPD()

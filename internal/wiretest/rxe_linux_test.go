@@ -1,11 +1,13 @@
 package wiretest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -38,7 +40,7 @@ func meet(t *testing.T, side, device, addr string, requester bool, n int) {
 	}
 	// rxe cannot repeat an empty read, nor any read just after an empty read or
 	// write (duplicate_request and read_reply in rxe_resp.c), so none is empty.
-	m, topic, start := newMixed(n, 1), fmt.Sprint(n), time.Now()
+	m, topic, start := newMixed(n, 1), fmt.Sprint(requester == (side == "host")), time.Now()
 	e := newEnd(t, device, adverb.QPConfig{Source: verbs.Source{GID: verbs.GIDFromAddr(netip.MustParseAddr(addr))}}, m.size)
 	if !requester {
 		m.prepare(e)
@@ -62,9 +64,12 @@ func meet(t *testing.T, side, device, addr string, requester bool, n int) {
 // The host mistreats what it sends with all four faults, and its firewall drops
 // what rxe sends.
 func TestMixedOperationsAgainstRXE(t *testing.T) {
-	const fromUs, fromRXE = 100_000, 3000
+	// Each loss waits for the emulated guest, so 100,000 take over a minute.
+	const variable, fromRXE = "ADVERB_TEST_RXE_OPERATIONS", 3000
+	fromUs, err := strconv.Atoi(cmp.Or(os.Getenv(variable), "20000"))
+	check(t, err)
 	nft := testenv.Program(t, "nft", "nftables")
-	testenv.VM{}.Test(t, func(t *testing.T) {
+	testenv.VM{Env: []string{fmt.Sprint(variable, "=", fromUs)}, Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
 		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, false, fromUs)
 		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, true, fromRXE)
 	}, func(t *testing.T) {
