@@ -100,7 +100,7 @@ func build(cfg Config) (*NIC, error) {
 	}
 	if n.unregister, err = uverbs.Register(cfg.Name, softDevice{n.device, n.cm}); err != nil {
 		n.device.Unplug()
-		return nil, errors.Join(err, n.close())
+		return nil, errors.Join(err, n.link.close())
 	}
 	return n, nil
 }
@@ -178,5 +178,5 @@ func (n *NIC) Close() error {
 	n.unregister()
 	n.cm.Unplug()
 	n.device.Unplug()
-	return n.close()
+	return n.link.close()
 }
