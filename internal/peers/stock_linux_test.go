@@ -70,6 +70,7 @@ func TestPerftest(t *testing.T) {
 		size, iterations int
 	}{
 		{"ib_send_lat -n 50", 2, 50},
+		{"ib_send_lat -n 50 -e", 2, 50}, // it arms before it polls
 		{"ib_write_lat -n 50", 2, 50},
 		{"ib_read_lat -n 50", 2, 50},
 		{"ib_atomic_lat -n 50", 8, 50},

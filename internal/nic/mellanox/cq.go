@@ -32,6 +32,7 @@ type Alarm struct {
 	Sequence uint32
 
 	solicited uint32 // the producer index, after the last solicited or failed completion
+	notified  uint32 // and at the last event
 }
 
 // Completed notes the entry before index produced, and reports whether to raise
@@ -40,18 +41,21 @@ func (a *Alarm) Completed(produced uint32, solicited bool) bool {
 	if solicited {
 		a.solicited = produced
 	}
-	return a.Armed && (solicited || !a.SolicitedOnly) && a.fire()
+	return a.Armed && (solicited || !a.SolicitedOnly) && a.fire(produced)
 }
 
 // Arm asks for an event. It reports whether to raise it at once, for one of the
-// unseen entries before index produced.
+// unseen entries before index produced. Those that an event has announced do not
+// count: the card's CQ context keeps a last_notified_index, and programs that arm
+// before they poll, as perftest does, rely on it.
 func (a *Alarm) Arm(solicitedOnly bool, produced, unseen uint32) bool {
 	a.Armed, a.SolicitedOnly = true, solicitedOnly && (a.SolicitedOnly || !a.Armed)
-	return unseen > 0 && (!a.SolicitedOnly || produced-a.solicited < unseen) && a.fire()
+	unseen = min(unseen, produced-a.notified)
+	return unseen > 0 && (!a.SolicitedOnly || produced-a.solicited < unseen) && a.fire(produced)
 }
 
-func (a *Alarm) fire() bool {
-	a.Armed = false
+func (a *Alarm) fire(produced uint32) bool {
+	a.Armed, a.notified = false, produced
 	a.Sequence++
 	return true
 }
