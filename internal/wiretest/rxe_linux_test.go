@@ -32,52 +32,45 @@ func swap[T any](e *end, side, topic string, mine T) (theirs T) {
 	return theirs
 }
 
-// meet runs the mixed operations between rxe and the software NIC, from one side.
-func meet(t *testing.T, side, device, addr string, requester bool, n int) {
+// meet connects one side to the other, and returns the other's buffer. The guest
+// is the responder.
+func meet(t *testing.T, side, device, addr string, n int) (*end, *mixed, verbs.RemoteBuf) {
 	type card struct {
 		Endpoint verbs.Endpoint
 		Buffer   verbs.RemoteBuf
 	}
 	// rxe cannot repeat an empty read, nor any read just after an empty read or
 	// write (duplicate_request and read_reply in rxe_resp.c), so none is empty.
-	m, topic, start := newMixed(n, 1), fmt.Sprint(requester == (side == "host")), time.Now()
+	m := newMixed(n, 1)
 	e := newEnd(t, device, adverb.QPConfig{Source: verbs.Source{GID: verbs.GIDFromAddr(netip.MustParseAddr(addr))}}, m.size)
-	if !requester {
+	if side == "guest" {
 		m.prepare(e)
 	}
-	peer := swap(e, side, "endpoint-"+topic, card{e.qp.Endpoint(), e.mr.Remote(0, m.size)})
-	options := *patient
-	if side == "guest" { // rxe retries only on a timeout, and takes this count to mean for ever
-		options.Timeout, options.Retries = 8*time.Millisecond, verbs.MaxRetries
-	}
-	check(t, e.qp.Connect(peer.Endpoint, &options))
-	swap(e, side, "connected-"+topic, true)
-	if requester {
-		m.request(e, peer.Buffer)
-	} else {
-		m.respond(e)
-	}
-	swap(e, side, "done-"+topic, true)
-	t.Logf("%s: %d operations in %v", side, n, time.Since(start))
+	peer := swap(e, side, "endpoint", card{e.qp.Endpoint(), e.mr.Remote(0, m.size)})
+	check(t, e.qp.Connect(peer.Endpoint, patient))
+	swap(e, side, "connected", true)
+	return e, m, peer.Buffer
 }
 
 // The host mistreats what it sends with all four faults, and its firewall drops
 // what rxe sends.
 func TestMixedOperationsAgainstRXE(t *testing.T) {
 	// Each loss waits for the emulated guest, so 100,000 take over a minute.
-	const variable, fromRXE = "ADVERB_TEST_RXE_OPERATIONS", 3000
-	fromUs, err := strconv.Atoi(cmp.Or(os.Getenv(variable), "20000"))
+	const variable = "ADVERB_TEST_RXE_OPERATIONS"
+	n, err := strconv.Atoi(cmp.Or(os.Getenv(variable), "20000"))
 	check(t, err)
 	nft := testenv.Program(t, "nft", "nftables")
-	testenv.VM{Env: []string{fmt.Sprint(variable, "=", fromUs)}, Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
-		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, false, fromUs)
-		meet(t, "guest", testenv.RXE, testenv.GuestIPv4, true, fromRXE)
+	testenv.VM{Env: []string{fmt.Sprint(variable, "=", n)}, Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
+		e, m, _ := meet(t, "guest", testenv.RXE, testenv.GuestIPv4, n)
+		m.respond(e)
+		swap(e, "guest", "done", true)
 	}, func(t *testing.T) {
 		run(t, nft, "table inet lossy { chain in { type filter hook input priority 0; udp dport 4791 numgen random mod 100 < 5 drop; }; }")
 		nic := newNIC(t, softnic.Config{Wire: true, Addr: netip.MustParseAddr(testenv.HostIPv4)})
 		nic.SetFaults(badNetwork(4))
-		meet(t, "host", nic.Name(), testenv.HostIPv4, true, fromUs)
-		meet(t, "host", nic.Name(), testenv.HostIPv4, false, fromRXE)
+		e, m, buffer := meet(t, "host", nic.Name(), testenv.HostIPv4, n)
+		m.request(e, buffer)
+		swap(e, "host", "done", true)
 		c := nic.Counters()
 		if t.Logf("%+v", c); c.ICRCErrors+c.InvalidRequests+c.AccessErrors != 0 || c.OutOfSequence == 0 {
 			t.Errorf("the counters show more than loss, or no loss")

@@ -1,8 +1,13 @@
 package engine
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/adverb-rdma/adverb/internal/nic/mem"
+	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // The values are from the InfiniBand specification's table.
@@ -11,5 +16,41 @@ func TestRNRDelays(t *testing.T) {
 		if got := rnrDelay(code); got != us*time.Microsecond {
 			t.Errorf("code %d is %v, want %v", code, got, us*time.Microsecond)
 		}
+	}
+}
+
+// ackTap notes the PSN of each plain acknowledgement.
+type ackTap struct{ psns []uint32 }
+
+func (*ackTap) Flush() error { return nil }
+
+func (a *ackTap) Train(p *roce.Packet) {
+	if p.Kind == roce.Ack {
+		a.psns = append(a.psns, p.PSN)
+	}
+}
+
+// rxe would take it for the atomic's answer, and complete that without its value.
+func TestRepeatedWriteIsNotAcknowledgedAsTheAtomicAfterIt(t *testing.T) {
+	var tap ackTap
+	port, err := NewPort(Config{Fabric: NewFabric(), MTU: 256, Tap: &tap})
+	if err != nil {
+		t.Fatal(err)
+	}
+	port.Enter()
+	key := &Key{PD: 1, Access: verbs.RemoteAtomic, Len: 8, Memory: mem.Local(make([]byte, 8))}
+	port.AddKey(key)
+	q := port.NewQP(QPConfig{PD: 1, Queues: new(listQueues)})
+	q.Attr = Attr{Access: verbs.RemoteWrite | verbs.RemoteAtomic, MTU: 256, MaxPeerReads: 1}
+	q.SetState(verbs.StateRTR)
+	port.Leave()
+	for _, p := range []roce.Packet{{Kind: roce.Write}, {Kind: roce.FetchAdd, PSN: 1, RKey: key.Num()}, {Kind: roce.Write}} {
+		p.DestQP, p.PKey, p.First, p.Last = q.Num(), roce.DefaultPKey, true, true
+		port.Enter()
+		port.Arrive(&p)
+		port.Leave()
+	}
+	if !slices.Equal(tap.psns, []uint32{0, 0}) || q.RecvPSN() != 2 {
+		t.Errorf("acknowledged %v, and expects %d", tap.psns, q.RecvPSN())
 	}
 }
