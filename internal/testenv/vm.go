@@ -135,7 +135,8 @@ func (vm VM) Test(t *testing.T, guest, host func(*testing.T)) {
 // subtestFilter returns what -run says of the tests below the first levels.
 func subtestFilter(levels int) string {
 	for _, arg := range os.Args {
-		if pattern, ok := strings.CutPrefix(arg, "-test.run="); ok {
+		// With alternatives, the lower levels may be meant for another test.
+		if pattern, ok := strings.CutPrefix(arg, "-test.run="); ok && !strings.Contains(pattern, "|") {
 			if parts := strings.SplitN(pattern, "/", levels+1); len(parts) > levels {
 				return "/" + parts[levels]
 			}
