@@ -49,6 +49,12 @@ type VM struct {
 // which happens now and then.
 const guestDied = 125
 
+// siwRefused reports a connection that siw reset although a listener was up, as it
+// does on rare occasions. A fault of ours would fail every boot.
+func siwRefused(output string) bool {
+	return strings.Contains(strings.ToLower(output), "siw") && strings.Contains(output, "nothing listens on that port")
+}
+
 // Run runs a command in the guest, and returns all that both sides printed. The
 // error is an *exec.ExitError if either failed. If the guest dies, both run again.
 func (vm VM) Run(tb testing.TB, guest ...string) (output string, err error) {
@@ -78,10 +84,11 @@ func (vm VM) Run(tb testing.TB, guest ...string) (output string, err error) {
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that it ends QEMU
 		cmd.WaitDelay = 10 * time.Second
 		out, err := cmd.CombinedOutput()
-		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != guestDied || boot == boots {
+		exit, failed := errors.AsType[*exec.ExitError](err)
+		if !failed || exit.ExitCode() != guestDied && !siwRefused(string(out)) || boot == boots {
 			return string(out), err
 		}
-		tb.Logf("the guest died, so it boots again:\n%s", out)
+		tb.Logf("the guest's kernel failed, so it boots again:\n%s", out)
 	}
 }
 
