@@ -110,11 +110,14 @@ func (d *Device) resolve(src verbs.Source, peer verbs.GID) (verbs.GIDEntry, uver
 	return t.choose(src, peer)
 }
 
+// noRoCE explains a port without a GID table.
+const noRoCE = "RoCE is off there: it is a switchdev representor, or needs devlink's parameter enable_roce"
+
 // choose returns the best row that src allows. Among equals the first wins.
 func (t *addressTable) choose(src verbs.Source, peer verbs.GID) (verbs.GIDEntry, uverbs.Port, error) {
 	var best *verbs.GIDEntry
 	for i := range t.gids {
-		if e := &t.gids[i]; e.Port >= 1 && e.Port <= len(t.ports) && allows(src, e) && (best == nil || t.rank(e, peer) > t.rank(best, peer)) {
+		if e := &t.gids[i]; allows(src, e) && (best == nil || t.rank(e, peer) > t.rank(best, peer)) {
 			best = e
 		}
 	}
@@ -122,6 +125,9 @@ func (t *addressTable) choose(src verbs.Source, peer verbs.GID) (verbs.GIDEntry,
 		return *best, t.ports[best.Port-1], nil
 	}
 	have := "it has none: give its network interface an address"
+	if !slices.ContainsFunc(t.ports, func(p uverbs.Port) bool { return p.GIDSlots > 0 }) {
+		have = noRoCE
+	}
 	if len(t.gids) > 0 {
 		rows := make([]string, len(t.gids))
 		for i, e := range t.gids {

@@ -121,7 +121,7 @@ func (d *Device) wrap(op string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, syscall.EIO):
+	case errors.Is(err, verbs.ErrDeviceGone): // without what a layer between took for the cause
 		err = verbs.ErrDeviceGone
 	case errors.Is(err, syscall.EPROTONOSUPPORT):
 		err = fmt.Errorf("the kernel or the driver lacks the command (%w): %w", err, errors.ErrUnsupported)

@@ -9,12 +9,14 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // A resource is the public side of a handle.
 type resource interface {
-	// destroy frees what the kernel holds. After an error, other than EIO, the
-	// resource still works.
+	// destroy frees what the kernel holds. Unless destroyed says so of its
+	// error, the resource still works.
 	destroy() error
 }
 
@@ -157,7 +159,7 @@ func (h *handle) destroy() error {
 	return nil
 }
 
-// destroyed reports whether a destroy command left nothing behind. A removed
-// device answers EIO, having freed everything already; to be safe, the memory of
-// such an object stays pinned until the device is closed.
-func destroyed(err error) bool { return err == nil || errors.Is(err, syscall.EIO) }
+// destroyed reports whether a destroy command left nothing behind. A removal frees
+// everything; if the command failed in the middle of one, the object's memory stays
+// pinned until the device is closed.
+func destroyed(err error) bool { return err == nil || errors.Is(err, verbs.ErrDeviceGone) }

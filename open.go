@@ -99,12 +99,17 @@ func openFirst() (*Device, error) {
 			reasons = append(reasons, err.Error())
 			continue
 		}
+		reason := " has no active port"
 		for n := 1; n <= d.info.Ports; n++ {
-			if port, err := d.Port(n); err == nil && port.State == verbs.PortActive {
+			switch port, err := d.ctx.QueryPort(n); {
+			case err != nil || port.State != verbs.PortActive || node.Leaving():
+			case port.GIDSlots > 0:
 				return d, nil
+			default:
+				reason = " has an active port, but " + noRoCE
 			}
 		}
-		reasons = append(reasons, node.Name+" has no active port")
+		reasons = append(reasons, node.Name+reason)
 		_ = d.Close() // it holds nothing yet
 	}
 	if reasons == nil {

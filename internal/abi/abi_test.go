@@ -110,6 +110,8 @@ func assertions(t *testing.T, file *ast.File, info *types.Info) string {
 					t.Fatal(err)
 				}
 				private += string(text)
+			} else if path, ok := strings.CutPrefix(line.Text, "//abi:uapi "); ok {
+				fmt.Fprintf(&c, "#include %q\n", testenv.File(t, "/usr/src/linux-headers-6.12.*-common/include/uapi/"+path, "linux-headers-6.12.*-common"))
 			} else if path, ok := strings.CutPrefix(line.Text, "//abi:source "); ok {
 				private += driverSource(t, path)
 			}
@@ -138,7 +140,7 @@ func assertions(t *testing.T, file *ast.File, info *types.Info) string {
 // definition returns the expression that the kernel's private headers give a
 // name, or else the name. Those headers do not compile outside the kernel.
 func definition(name, private string) string {
-	m := regexp.MustCompile(`(?m)^(?:\s*` + name + `\s*=|#define\s+` + name + `\s)([^,/\n]+)`).FindStringSubmatch(private)
+	m := regexp.MustCompile(`(?m)^(?:\s*` + name + `\s*=|#define\s+` + name + `\s)((?:[^,/\n]|/ )+)`).FindStringSubmatch(private)
 	if m == nil {
 		return name
 	}

@@ -2,7 +2,8 @@
 // Its test has the C compiler check all of them against Debian's headers, by
 // these conventions:
 //
-//   - A file lists its headers in "//abi:include path" lines.
+//   - A file lists its headers in "//abi:include path" lines. "//abi:uapi path"
+//     takes Linux 6.12's copy, for what is newer than the C library's.
 //   - A constant has its C name. One that only the kernel's private headers
 //     define is looked up in the files named by "//abi:kernel path" lines, and
 //     one that only a driver's source has, in those named by "//abi:source".

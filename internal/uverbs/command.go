@@ -42,6 +42,10 @@ func (a *Attr) body() int {
 // Method runs an ioctl method. The kernel sees only copies in pinned memory, so
 // the attributes may point at a stack. An attribute that is long must be last.
 func (c *Context) Method(object, method uint16, attrs ...Attr) error {
+	return c.explain(c.run(object, method, attrs...))
+}
+
+func (c *Context) run(object, method uint16, attrs ...Attr) error {
 	header := dma.SizeOf[abi.IoctlHdr]()
 	length := header + len(attrs)*dma.SizeOf[abi.Attr]()
 	size := length

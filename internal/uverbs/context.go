@@ -13,7 +13,8 @@ import (
 )
 
 // A Context is an open device file (ibv_context). Its methods are safe for
-// concurrent use. What the kernel refuses comes back as a syscall.Errno.
+// concurrent use. What the kernel refuses wraps its syscall.Errno, and is
+// verbs.ErrDeviceGone only if the device was removed.
 type Context struct {
 	Node   *Node
 	File   File
@@ -130,6 +131,12 @@ func (c *Context) Start(d Data) error {
 		c.Device.ClockHz = r.HCACoreClock * 1000
 	}
 	return nil
+}
+
+// Mmap is File.Mmap, with the errors of a command.
+func (c *Context) Mmap(offset int64, size int, writable bool) (*dma.Mapping, error) {
+	m, err := c.File.Mmap(offset, size, writable)
+	return m, c.explain(err)
 }
 
 // Close closes the file and unpins all memory. The provider must have closed its

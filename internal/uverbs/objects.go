@@ -1,6 +1,9 @@
 package uverbs
 
 import (
+	"errors"
+	"syscall"
+
 	"github.com/adverb-rdma/adverb/internal/abi/rxe"
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -26,6 +29,10 @@ func (c *Context) RegMR(pd uint32, buf *dma.Buffer, iova uint64, access verbs.Ac
 	r, err := call[abi.RegMRResp](c, abi.IB_USER_VERBS_CMD_REG_MR, abi.RegMR{
 		Start: buf.Addr(), Length: uint64(len(buf.Bytes)), HCAVA: iova, PDHandle: pd, AccessFlags: uint32(access),
 	}, d)
+	// The flag is only a hint, but the stable releases of Linux 5.4 and 5.5 refuse it as unknown.
+	if access&verbs.RelaxedOrdering != 0 && errors.Is(err, syscall.EINVAL) {
+		return c.RegMR(pd, buf, iova, access&^verbs.RelaxedOrdering, d)
+	}
 	if err != nil {
 		return MR{}, ExplainPin(err, len(buf.Bytes))
 	}
@@ -62,14 +69,34 @@ type CQInit struct {
 	Stamps  bool
 }
 
+func (init *CQInit) flags() uint32 {
+	if init.Stamps {
+		return abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION
+	}
+	return 0
+}
+
 // CreateCQ makes a CQ, and returns its handle and the depth that was granted.
 func (c *Context) CreateCQ(init CQInit, d Data) (handle uint32, depth int, err error) {
-	req := abi.ExCreateCQ{UserHandle: init.Cookie, CQE: uint32(init.Depth), CompVector: uint32(init.Vector), CompChannel: init.Channel}
-	if init.Stamps {
-		req.Flags = abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION
-	}
+	req := abi.ExCreateCQ{UserHandle: init.Cookie, CQE: uint32(init.Depth), CompVector: uint32(init.Vector), CompChannel: init.Channel, Flags: init.flags()}
 	r, err := call[abi.ExCreateCQResp](c, extended|abi.IB_USER_VERBS_EX_CMD_CREATE_CQ, req, d)
 	return r.Base.CQHandle, int(r.Base.CQE), err
+}
+
+// CreateCQWith is CreateCQ with an attribute of the driver's, which only the newer
+// form of the command can carry.
+func (c *Context) CreateCQWith(init CQInit, d Data, own Attr) (handle uint32, depth int, err error) {
+	asked, vector, granted := uint32(init.Depth), uint32(init.Vector), uint32(0)
+	err = c.Method(abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_CREATE,
+		NewObject(abi.UVERBS_ATTR_CREATE_CQ_HANDLE, &handle),
+		In(abi.UVERBS_ATTR_CREATE_CQ_CQE, dma.BytesOf(&asked)),
+		Const(abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE, init.Cookie),
+		Object(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL, uint32(init.Channel)),
+		In(abi.UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, dma.BytesOf(&vector)),
+		Const(abi.UVERBS_ATTR_CREATE_CQ_FLAGS, uint64(init.flags())),
+		Out(abi.UVERBS_ATTR_CREATE_CQ_RESP_CQE, dma.BytesOf(&granted)),
+		In(abi.UVERBS_ATTR_UHW_IN, d.In), Out(abi.UVERBS_ATTR_UHW_OUT, d.Out), own)
+	return handle, int(granted), err
 }
 
 // ResizeCQ changes a CQ's depth, and returns the depth that was granted.

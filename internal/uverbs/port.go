@@ -16,7 +16,7 @@ import (
 type Port struct {
 	verbs.PortInfo
 	NeedsGRH bool // every path must have a global route header
-	GIDSlots int  // rows of its GID table
+	GIDSlots int  // rows of its GID table; 0 on Ethernet without RoCE
 }
 
 var (
@@ -79,13 +79,21 @@ func (c *Context) QueryGIDs(ports []Port) ([]verbs.GIDEntry, error) {
 	rows := dma.ViewSlice[abi.GIDEntry](table)
 	var entries []verbs.GIDEntry
 	for _, row := range rows[:min(count, uint64(len(rows)))] {
-		e := gidEntryOf(row)
-		e.Interface = c.Node.gidAttr(e.Port, "gid_attrs/ndevs", e.Index)
-		if !e.GID.IsZero() {
+		if e := gidEntryOf(row); e.Port >= 1 && e.Port <= len(ports) && ports[e.Port-1].isAddress(e.GID) {
+			e.Interface = c.Node.gidAttr(e.Port, "gid_attrs/ndevs", e.Index)
 			entries = append(entries, e)
 		}
 	}
 	return entries, nil
+}
+
+// isAddress reports whether a row with gid is in use. On InfiniBand an unused one
+// still has the subnet prefix.
+func (p *Port) isAddress(gid verbs.GID) bool {
+	if p.Link == verbs.LinkEthernet {
+		return !gid.IsZero()
+	}
+	return [8]byte(gid[8:]) != [8]byte{}
 }
 
 // HasGID reports whether e is still in its row of the table of port.
@@ -131,8 +139,8 @@ func (n *Node) sysfsGIDs(ports []Port) []verbs.GIDEntry {
 // namespaces cannot be read.
 func (n *Node) sysfsGID(p Port, index int) (verbs.GIDEntry, bool) {
 	e := verbs.GIDEntry{Port: p.Port, Index: index, Type: verbs.GIDTypeIB}
-	if e.GID.UnmarshalText([]byte(n.gidAttr(p.Port, "gids", index))) != nil || [8]byte(e.GID[8:]) == [8]byte{} {
-		return e, false // an unused InfiniBand row still shows the subnet prefix
+	if e.GID.UnmarshalText([]byte(n.gidAttr(p.Port, "gids", index))) != nil || !p.isAddress(e.GID) {
+		return e, false
 	}
 	if p.Link != verbs.LinkEthernet {
 		return e, true

@@ -32,6 +32,9 @@ type Options struct {
 	CacheLine128 bool
 	NoBlueFlame  bool // a host without write combining
 	NoResize     bool
+	Linux54      bool // StaticUARs, and what driver.Identity says of that kernel
+	NoRoCE       bool // as in driver.Identity
+	HighUARs     bool // the BAR is so large that UARs' numbers pass 16 bits
 
 	Clock       ClockMode
 	ClockHz     uint64        // a multiple of 1000; zero means DefaultClockHz
@@ -47,7 +50,7 @@ const (
 	maxWQEs      = 1 << 15 // blocks of a send queue, or entries of a receive queue
 	maxSendDesc  = 1024    // bytes of a WQE
 	maxRecvDesc  = 512
-	maxSGE       = 30
+	maxSGE       = mlx5.MLX5_MAX_SGE_RD
 )
 
 // Card implements driver.Card.
@@ -66,13 +69,15 @@ func New(port *engine.Port, opts Options) *Card {
 	if opts.ClockHz == 0 {
 		opts.ClockHz = DefaultClockHz
 	}
+	opts.StaticUARs = opts.StaticUARs || opts.Linux54
 	const caps = abi.IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT | abi.IB_UVERBS_DEVICE_SYS_IMAGE_GUID | abi.IB_UVERBS_DEVICE_RC_RNR_NAK_GEN |
 		abi.IB_UVERBS_DEVICE_MEM_WINDOW | abi.IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
 	return &Card{
 		Clock: newClock(port, opts), opts: opts, port: port, wqe: make([]byte, maxSendDesc),
 		identity: driver.Identity{
 			DriverID: abi.RDMA_DRIVER_MLX5, ABIVersion: mlx5.MLX5_IB_UVERBS_ABI_VERSION, Type: "MT4119",
-			Vectors: 4, MaxMTU: 4096, Speed: driver.EDR,
+			Vectors: 4, MaxMTU: 4096, Speed: driver.EDR, Linux54: opts.Linux54, NoRoCE: opts.NoRoCE,
+			CQAttrs: []driver.AttrSpec{{ID: mlx5.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, MinLen: 4, MaxLen: 4, Optional: true}},
 			Attr: abi.ExQueryDeviceResp{
 				Base: abi.QueryDeviceResp{
 					FWVer: 16<<32 | 35<<16 | 1012, VendorID: 0x02c9, VendorPartID: 0x1017, PhysPortCnt: 1,

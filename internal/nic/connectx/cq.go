@@ -48,7 +48,9 @@ func (ctx *context) NewCQ(c *driver.Call, core *driver.CQ, depth uint32) (driver
 	if !ctx.card.opts.StaticUARs {
 		known |= mlx5.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX
 	}
-	known |= mlx5.MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS
+	if !ctx.card.opts.Linux54 {
+		known |= mlx5.MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS
+	}
 	req := dma.Decode[mlx5.CreateCQ](c.DriverIn)
 	switch {
 	case core.Flags&^(abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION|abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0:
@@ -60,14 +62,18 @@ func (ctx *context) NewCQ(c *driver.Call, core *driver.CQ, depth uint32) (driver
 		return nil, syscall.EOPNOTSUPP
 	}
 	q := &cq{
-		CQ: core, ctx: ctx, num: mellanox.NextNum(&ctx.card.lastNum, indexMask, ctx.cqs), uar: firstUAR, entries: ringEntries(depth), stride: req.CQESize,
+		CQ: core, ctx: ctx, num: mellanox.NextNum(&ctx.card.lastNum, indexMask, ctx.cqs), uar: ctx.first, entries: ringEntries(depth), stride: req.CQESize,
 		realTime: req.Flags&mlx5.MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS != 0,
 	}
 	var err error
-	if req.Flags&mlx5.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX != 0 {
+	switch {
+	case c.Has(mlx5.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX):
+		q.uar = int(c.Number(mlx5.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX))
+		err = ctx.checkUAR(q.uar)
+	case req.Flags&mlx5.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX != 0:
 		q.uar = int(req.UARPageIndex)
 		err = ctx.checkUAR(q.uar)
-	} else if ctx.dynamic {
+	case ctx.dynamic:
 		err = syscall.EINVAL
 	}
 	if err != nil {

@@ -149,7 +149,7 @@ func (q *qp) chooseUAR(req *mlx5.CreateQP) (mlx5.CreateQPResp, error) {
 	// User space counts the registers of a UAR that are not for its use, too.
 	q.register = q.ctx.pickRegister()
 	uar, within := q.register/mlx5.MLX5_NON_FP_BFREGS_PER_UAR, q.register%mlx5.MLX5_NON_FP_BFREGS_PER_UAR
-	q.uar = firstUAR + uar
+	q.uar = q.ctx.first + uar
 	return mlx5.CreateQPResp{BfregIndex: uint32(uar*mlx5.MLX5_BFREGS_PER_UAR + within)}, nil
 }
 

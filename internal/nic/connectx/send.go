@@ -81,7 +81,7 @@ func (q *qp) decode(r *engine.Request, opcode uint8, b []byte) bool {
 	if size := dma.SizeOf[mlx5.WQEAV](); q.Config.Service == verbs.UD {
 		return len(b) >= size && q.decodeAddress(r, dma.View[mlx5.WQEAV](b)) && mellanox.DecodeData(r, b[size:])
 	}
-	return mellanox.DecodeConnected(r, b)
+	return mellanox.DecodeConnected(r, b) && (r.Kind != roce.ReadRequest || len(r.SGEs) <= mlx5.MLX5_MAX_SGE_RD)
 }
 
 func (q *qp) decodeAddress(r *engine.Request, av *mlx5.WQEAV) bool {

@@ -25,6 +25,7 @@ const (
 // uars is a context's doorbell pages.
 type uars struct {
 	dynamic bool
+	first   int        // the number of the first UAR
 	perPage int        // UARs in a page of the host's
 	pages   []*uarPage // by index; a destroyed one leaves nil
 
@@ -33,7 +34,7 @@ type uars struct {
 	lowLatency    int // how many at the end serve one QP each
 }
 
-// uarPage is a host page of UARs. They are numbered from index*perPage+firstUAR.
+// uarPage is a host page of UARs. They are numbered from index*perPage+first.
 type uarPage struct {
 	index int
 	bytes []byte
@@ -50,7 +51,10 @@ func (ctx *context) initUARs(req *mlx5.AllocUcontextReqV2, resp *mlx5.AllocUcont
 	if !ctx.card.opts.NoBlueFlame {
 		resp.BFRegSize = registerSize
 	}
-	ctx.perPage = dma.PageSize / uarSize
+	ctx.first, ctx.perPage = firstUAR, dma.PageSize/uarSize
+	if ctx.card.opts.HighUARs {
+		ctx.first += 1 << 16
+	}
 	resp.LogUARSize, resp.NumUarsPerPage = mlx5.MLX5_ADAPTER_PAGE_SHIFT, uint32(ctx.perPage)
 	if ctx.dynamic = req.LibCaps&mlx5.MLX5_LIB_CAP_DYN_UAR != 0 && !ctx.card.opts.StaticUARs; ctx.dynamic {
 		return nil
@@ -92,7 +96,7 @@ func (ctx *context) addPage(command int) (*uarPage, error) {
 
 // checkUAR checks a UAR's number, as a command gives it.
 func (ctx *context) checkUAR(uar int) error {
-	if i := (uar - firstUAR) / ctx.perPage; !ctx.dynamic || uar < firstUAR || i >= len(ctx.pages) || ctx.pages[i] == nil {
+	if i := (uar - ctx.first) / ctx.perPage; !ctx.dynamic || uar < ctx.first || i >= len(ctx.pages) || ctx.pages[i] == nil {
 		return syscall.EINVAL
 	}
 	return nil
@@ -155,7 +159,7 @@ func (ctx *context) allocUAR(c *driver.Call) error {
 	)
 }
 
-func (ctx *context) firstOf(page *uarPage) int { return firstUAR + page.index*ctx.perPage }
+func (ctx *context) firstOf(page *uarPage) int { return ctx.first + page.index*ctx.perPage }
 
 func (ctx *context) mapUAR(command, index int) (*dma.Mapping, error) {
 	static := command == mlx5.MLX5_IB_MMAP_REGULAR_PAGE || command == mlx5.MLX5_IB_MMAP_WC_PAGE || command == mlx5.MLX5_IB_MMAP_NC_PAGE

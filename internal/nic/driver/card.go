@@ -34,6 +34,13 @@ type Identity struct {
 	Speed      Speed
 	// PlainMRs says that the driver can neither register a dma-buf nor change an MR.
 	PlainMRs bool
+	// Linux54 says that the kernel is a late 5.4: it has no method but INVOKE_WRITE,
+	// and refuses the optional access flags.
+	Linux54 bool
+	// NoRoCE says that RoCE is switched off, so the port has no GID table.
+	NoRoCE bool
+	// CQAttrs are the driver's own attributes of CQ_CREATE.
+	CQAttrs []AttrSpec
 }
 
 // Speed is that of a port's four lanes.

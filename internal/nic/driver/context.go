@@ -17,7 +17,7 @@ func (c *Call) newContext() error {
 		return err
 	}
 	f.context = context
-	c.undo = append(c.undo, f.release)
+	c.undo = append(c.undo, f.closeContext)
 	return nil
 }
 

@@ -30,7 +30,7 @@ var createCQMethod = withDriverData("CQ_CREATE", []AttrSpec{
 		CompChannel: -1,
 	}, abi.CreateCQResp{}
 	c.request, c.response = &req, &resp
-	if c.has(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL) {
+	if c.Has(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL) {
 		if req.CompChannel = int32(c.handle(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL)); req.CompChannel < 0 {
 			return syscall.EBADF
 		}
@@ -112,12 +112,12 @@ func (c *Call) qpRequest() (*abi.ExCreateQP, error) {
 		QPType: uint8(qpType), SQSigAll: flag(flags&abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0),
 		CreateFlags: flags &^ abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL,
 	}
-	if c.has(abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) {
+	if c.Has(abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) {
 		req.IsSRQ, req.SRQHandle = 1, c.handle(abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE)
 	}
 	connected := qpType == abi.IB_UVERBS_QPT_RC || qpType == abi.IB_UVERBS_QPT_UC
 	switch {
-	case !Cleared(raw[dma.SizeOf[abi.QPCap]():]), c.has(abi.UVERBS_ATTR_CREATE_QP_SOURCE_QPN):
+	case !Cleared(raw[dma.SizeOf[abi.QPCap]():]), c.Has(abi.UVERBS_ATTR_CREATE_QP_SOURCE_QPN):
 		return nil, syscall.EOPNOTSUPP
 	case qpType > math.MaxUint8, connected && req.CreateFlags != 0, qpType == abi.IB_UVERBS_QPT_UD && flags&rawOnly != 0:
 		return nil, syscall.EINVAL

@@ -114,6 +114,27 @@ const portNumber = 1
 // InfiniBand reports whether the port is addressed by LID.
 func (d *Device) InfiniBand() bool { return d.Port.LID() != 0 }
 
+// gidRows returns the length of the GID table.
+func (d *Device) gidRows() int {
+	if d.Card.Identity().NoRoCE {
+		return 0
+	}
+	return GIDTableLen
+}
+
+// gidTable returns the rows that Linux counts as filled. On InfiniBand that is all
+// of them, since an unused one still has the subnet prefix.
+func (d *Device) gidTable() []verbs.GID {
+	gids := d.Port.GIDs()
+	gids = slices.Clone(gids[:min(len(gids), d.gidRows())])
+	for d.InfiniBand() && len(gids) > 0 && len(gids) < GIDTableLen {
+		var unused verbs.GID
+		copy(unused[:8], gids[0][:])
+		gids = append(gids, unused)
+	}
+	return gids
+}
+
 // Path is an address as a command or a WQE gives it.
 type Path struct {
 	Global                           bool
@@ -139,7 +160,7 @@ func (d *Device) Route(p Path) (roce.Route, error) {
 	}
 	gids := d.Port.GIDs()
 	switch {
-	case p.SGIDIndex >= GIDTableLen:
+	case int(p.SGIDIndex) >= d.gidRows():
 		return r, syscall.EINVAL
 	case int(p.SGIDIndex) >= len(gids):
 		return r, syscall.ENODATA

@@ -61,7 +61,7 @@ func (c *Call) eventFile(list []EventFile, fd int32) (EventFile, error) {
 // chooseAsync sends the events of the object that the call makes to the
 // descriptor in the attribute id, if there is one.
 func (c *Call) chooseAsync(id uint16) (err error) {
-	if c.has(id) {
+	if c.Has(id) {
 		c.async, err = c.eventFile(c.File.asyncFiles, int32(c.handle(id)))
 	}
 	return err

@@ -36,12 +36,16 @@ func (f *File) Close() {
 	f.Device.Port.Enter()
 	defer f.Device.Port.Leave()
 	f.release()
-	f.closed = true
+	f.closed, f.table = true, nil
 	delete(f.Device.files, f)
 }
 
 func (f *File) release() {
 	f.destroyAll()
+	f.closeContext()
+}
+
+func (f *File) closeContext() {
 	if f.context != nil {
 		f.context.Close()
 		f.context = nil

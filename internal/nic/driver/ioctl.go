@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
@@ -105,14 +106,16 @@ func (c *Call) run(addr uint64) error {
 	case hdr.DriverID != c.File.Device.Card.Identity().DriverID:
 		return syscall.EINVAL
 	}
-	if err := c.File.usable(); err != nil {
-		return err
-	}
 	m := methods[methodID{hdr.ObjectID, hdr.MethodID}]
 	if m == nil && c.File.context != nil {
 		m = c.File.context.Method(hdr.ObjectID, hdr.MethodID)
 	}
-	if m == nil {
+	// Of a device that has gone, some write commands still work.
+	if err := c.File.usable(); err != nil && (c.File.closed || m != &invokeWriteMethod) {
+		return err
+	}
+	id := c.File.Device.Card.Identity()
+	if m == nil || id.Linux54 && m != &invokeWriteMethod {
 		c.name = fmt.Sprintf("object %#x method %#x", hdr.ObjectID, hdr.MethodID)
 		return syscall.EPROTONOSUPPORT
 	}
@@ -124,7 +127,11 @@ func (c *Call) run(addr uint64) error {
 		}
 		c.attrs = dma.ViewSlice[abi.Attr](raw)
 	}
-	if err := c.checkAttrs(m.Attrs); err != nil {
+	specs := m.Attrs
+	if m == createCQMethod {
+		specs = slices.Concat(specs, id.CQAttrs)
+	}
+	if err := c.checkAttrs(specs); err != nil {
 		return err
 	}
 	if m != &invokeWriteMethod && m != getContextMethod && c.File.context == nil {
@@ -170,7 +177,8 @@ func (c *Call) index(id uint16) int {
 	return -1
 }
 
-func (c *Call) has(id uint16) bool { return c.index(id) >= 0 }
+// Has reports whether the command has the attribute.
+func (c *Call) Has(id uint16) bool { return c.index(id) >= 0 }
 
 // attr returns an attribute, which is empty if the command lacks it.
 func (c *Call) attr(id uint16) abi.Attr {
@@ -208,7 +216,7 @@ func (c *Call) flags(id uint16, known uint32) (uint32, error) {
 // handle returns the handle or descriptor in an attribute. One that is absent or
 // too large comes back as one that names nothing.
 func (c *Call) handle(id uint16) uint32 {
-	if !c.has(id) {
+	if !c.Has(id) {
 		return math.MaxUint32
 	}
 	return uint32(min(c.attr(id).Data, math.MaxUint32))

@@ -112,6 +112,9 @@ func regMR(c *Call, req *abi.RegMR, resp *abi.RegMRResp) error {
 	if _, err := checkRegistration(req.Start, req.HCAVA, req.AccessFlags); err != nil {
 		return err
 	}
+	if c.File.Device.Card.Identity().Linux54 && req.AccessFlags&abi.IB_UVERBS_ACCESS_OPTIONAL_RANGE != 0 {
+		return syscall.EINVAL
+	}
 	pd, err := lookup[*PD](c.File, req.PDHandle)
 	if err != nil {
 		return err

@@ -34,6 +34,7 @@ type object interface {
 type objects struct {
 	table []object
 	free  []uint32
+	ended bool // the objects are destroyed, and only their handles remain
 }
 
 // limit returns how many objects of a kind the device holds.
@@ -80,6 +81,10 @@ func lookup[T object](f *File, handle uint32) (T, error) {
 // destroy ends the object of a handle, unless others use it.
 func destroy[T object](f *File, handle uint32) (T, error) {
 	o, err := lookup[T](f, handle)
+	if err == nil && f.ended {
+		f.table[handle] = nil
+		return o, nil
+	}
 	if err == nil {
 		err = o.busy()
 	}
@@ -97,11 +102,17 @@ func (f *File) remove(handle uint32) {
 	f.Device.counts[o.kind()]--
 }
 
+// destroyAll leaves the handles, as Linux does when it removes a device.
 func (f *File) destroyAll() {
+	if f.ended {
+		return
+	}
+	f.ended = true
 	for k := range numKinds {
-		for handle, o := range f.table {
+		for _, o := range f.table {
 			if o != nil && o.kind() == k {
-				f.remove(uint32(handle))
+				o.destroy()
+				f.Device.counts[k]--
 			}
 		}
 	}

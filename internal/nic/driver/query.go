@@ -49,7 +49,7 @@ func (d *Device) portAttr() abi.QueryPortResp {
 	)
 	id := d.Card.Identity()
 	a := abi.QueryPortResp{
-		PortCapFlags: abi.IB_UVERBS_PCF_CM_SUP, MaxMsgSz: engine.MaxMessage, GIDTblLen: GIDTableLen, PKeyTblLen: 1,
+		PortCapFlags: abi.IB_UVERBS_PCF_CM_SUP, MaxMsgSz: engine.MaxMessage, GIDTblLen: uint32(d.gidRows()), PKeyTblLen: 1,
 		State: abi.IBV_PORT_ACTIVE, PhysState: physUp, MaxMTU: mtuCode(int(id.MaxMTU)), ActiveMTU: mtuCode(int(d.Port.MTU())),
 		MaxVLNum: 1, ActiveWidth: width4X, ActiveSpeed: id.Speed.code, LinkLayer: abi.IBV_LINK_LAYER_INFINIBAND,
 	}
@@ -69,7 +69,7 @@ var gidEntryLen = dma.SizeOf[abi.GIDEntry]()
 
 func (d *Device) gidEntry(index int) abi.GIDEntry {
 	e := abi.GIDEntry{GIDIndex: uint32(index), PortNum: portNumber, GIDType: abi.IB_UVERBS_GID_TYPE_ROCE_V2}
-	copy(dma.BytesOf(&e.GID), d.Port.GIDs()[index][:])
+	copy(dma.BytesOf(&e.GID), d.gidTable()[index][:])
 	if d.InfiniBand() {
 		e.GIDType = abi.IB_UVERBS_GID_TYPE_IB
 	}
@@ -86,7 +86,7 @@ var queryGIDTableMethod = Method{
 	},
 	Run: func(c *Call) error {
 		d := c.File.Device
-		size, n := c.Number(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE), uint64(len(d.Port.GIDs()))
+		size, n := c.Number(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE), uint64(len(d.gidTable()))
 		out := make([]byte, c.attr(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES).Len)
 		room := uint64(len(out))
 		if c.Number(abi.UVERBS_ATTR_QUERY_GID_TABLE_FLAGS) != 0 || size == 0 || room%size != 0 || room/size < max(n, 1) {
@@ -116,9 +116,9 @@ var queryGIDEntryMethod = Method{
 		index := c.Number(abi.UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX)
 		switch {
 		case c.Number(abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS) != 0,
-			c.Number(abi.UVERBS_ATTR_QUERY_GID_ENTRY_PORT) != portNumber, index >= GIDTableLen:
+			c.Number(abi.UVERBS_ATTR_QUERY_GID_ENTRY_PORT) != portNumber, index >= uint64(d.gidRows()):
 			return syscall.EINVAL
-		case index >= uint64(len(d.Port.GIDs())):
+		case index >= uint64(len(d.gidTable())):
 			return syscall.ENODATA
 		}
 		e := d.gidEntry(int(index))

@@ -41,10 +41,11 @@ func (d *Device) Sysfs() map[string]string {
 	if d.InfiniBand() {
 		files["ports/1/link_layer"] = "InfiniBand"
 	}
-	for i := range GIDTableLen {
+	gids := d.gidTable()
+	for i := range d.gidRows() {
 		index := strconv.Itoa(i)
 		var gid verbs.GID
-		if gids := d.Port.GIDs(); i < len(gids) {
+		if i < len(gids) {
 			gid = gids[i]
 			files["ports/1/gid_attrs/types/"+index] = "IB/RoCE v1"
 			if !d.InfiniBand() {

@@ -88,6 +88,13 @@ var commands = map[uint64]command{
 	extended | abi.IB_USER_VERBS_EX_CMD_MODIFY_QP:    define("EX_MODIFY_QP", exModifyQP),
 }
 
+// destroys are the commands that outlive the device, so that a program can clean up.
+var destroys = map[uint64]bool{
+	abi.IB_USER_VERBS_CMD_DEALLOC_PD: true, abi.IB_USER_VERBS_CMD_DEREG_MR: true, abi.IB_USER_VERBS_CMD_DEALLOC_MW: true,
+	abi.IB_USER_VERBS_CMD_DESTROY_AH: true, abi.IB_USER_VERBS_CMD_DESTROY_CQ: true, abi.IB_USER_VERBS_CMD_DESTROY_QP: true,
+	abi.IB_USER_VERBS_CMD_DESTROY_SRQ: true,
+}
+
 func invokeWrite(c *Call) error {
 	code := c.Number(abi.UVERBS_ATTR_WRITE_CMD)
 	cmd, ok := commands[code]
@@ -101,7 +108,9 @@ func invokeWrite(c *Call) error {
 		return syscall.EOPNOTSUPP
 	case code&extended == 0 && (int(c.attr(abi.UVERBS_ATTR_CORE_IN).Len) < cmd.minIn || int(c.attr(abi.UVERBS_ATTR_CORE_OUT).Len) < cmd.minOut):
 		return syscall.ENOSPC
-	case (c.File.context == nil) != (code == abi.IB_USER_VERBS_CMD_GET_CONTEXT):
+	case c.File.Device.gone && !destroys[code]:
+		return syscall.EIO
+	case !c.File.Device.gone && (c.File.context == nil) != (code == abi.IB_USER_VERBS_CMD_GET_CONTEXT):
 		return syscall.EINVAL
 	}
 	in, err := c.input(abi.UVERBS_ATTR_CORE_IN)

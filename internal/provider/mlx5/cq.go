@@ -1,8 +1,6 @@
 package mlx5
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"runtime"
 	"slices"
@@ -74,9 +72,6 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	if uar > math.MaxUint16 {
-		return nil, fmt.Errorf("doorbell page %d does not fit the command's 16 bits: %w", uar, errors.ErrUnsupported)
-	}
 	cq := newCQ(newCQRing(&d.ctx.Space, spec.Depth, d.cacheLine()), d.records.alloc(), spec.Stamps)
 	cq.dev, cq.arm = d, arm
 	// A QP's two CQs must agree on the format. One without stamps sides with the
@@ -84,16 +79,20 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	cq.realTime = d.features.Has(verbs.FeatureRealTime) && spec.Stamps != provider.FreeRunning
 
 	req := abi.CreateCQ{BufAddr: cq.buf.Addr(), DBAddr: cq.record.addr(), CQESize: cq.entrySize}
-	if !d.uars.static {
+	if !d.uars.static && uar <= math.MaxUint16 {
 		req.Flags, req.UARPageIndex = abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX, uint16(uar)
 	}
 	if cq.realTime {
 		req.Flags |= abi.MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS
 	}
 	var resp abi.CreateCQResp
-	cq.handle, _, err = d.ctx.CreateCQ(uverbs.CQInit{
-		Cookie: spec.Cookie, Depth: cq.Depth(), Vector: spec.Vector, Channel: spec.Channel, Stamps: spec.Stamps != provider.NoStamps,
-	}, uverbs.Data{In: dma.BytesOf(&req), Out: dma.BytesOf(&resp)})
+	init := uverbs.CQInit{Cookie: spec.Cookie, Depth: cq.Depth(), Vector: spec.Vector, Channel: spec.Channel, Stamps: spec.Stamps != provider.NoStamps}
+	data := uverbs.Data{In: dma.BytesOf(&req), Out: dma.BytesOf(&resp)}
+	if uar <= math.MaxUint16 {
+		cq.handle, _, err = d.ctx.CreateCQ(init, data)
+	} else { // a card with a very large BAR, which needs Linux 6.11
+		cq.handle, _, err = d.ctx.CreateCQWith(init, data, uverbs.In(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, dma.BytesOf(&uar)))
+	}
 	if err != nil {
 		cq.release()
 		return nil, uverbs.ExplainPin(err, len(cq.buf.Bytes))

@@ -62,10 +62,10 @@ func Open(ctx *uverbs.Context) (provider.Device, error) {
 // mapClocks maps what the card offers. It is usable without either page.
 func (d *Device) mapClocks() {
 	if d.caps.ClockInfoVersions&(1<<abi.MLX5_IB_CLOCK_INFO_V1) != 0 {
-		d.clockInfo, _ = d.ctx.File.Mmap(pageOffset(abi.MLX5_IB_MMAP_CLOCK_INFO, abi.MLX5_IB_CLOCK_INFO_V1), dma.PageSize, false)
+		d.clockInfo, _ = d.ctx.Mmap(pageOffset(abi.MLX5_IB_MMAP_CLOCK_INFO, abi.MLX5_IB_CLOCK_INFO_V1), dma.PageSize, false)
 	}
 	if d.caps.CompMask&abi.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET != 0 {
-		d.counter, _ = d.ctx.File.Mmap(pageOffset(abi.MLX5_IB_MMAP_CORE_CLOCK, 0), dma.PageSize, false)
+		d.counter, _ = d.ctx.Mmap(pageOffset(abi.MLX5_IB_MMAP_CORE_CLOCK, 0), dma.PageSize, false)
 	}
 }
 

@@ -240,7 +240,7 @@ func TestShapeHoldsWhatItGrants(t *testing.T) {
 
 func TestShapeNamesTheLimit(t *testing.T) {
 	for want, caps := range map[string]uverbs.QPCaps{
-		"MaxSGE 33 is above the 32":          {SendDepth: 1, RecvDepth: 1, MaxSGE: 33},
+		"MaxSGE 31 is above the 30":          {SendDepth: 1, RecvDepth: 1, MaxSGE: 31},
 		"MaxInline 973 is above the 972":     {SendDepth: 1, RecvDepth: 1, MaxSGE: 1, MaxInline: 973},
 		"SendDepth 16385 is above the 16384": {SendDepth: 16385, RecvDepth: 1, MaxSGE: 1, MaxInline: 64},
 		"RecvDepth 32769 is above":           {SendDepth: 1, RecvDepth: 32769, MaxSGE: 1},

@@ -56,7 +56,7 @@ func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error
 		header = segmentSize + dma.SizeOf[abi.WQEAV]()
 	}
 	longest := min(int(card.MaxSQDescSz), mellanox.MaxWQESize)
-	maxSGE, maxInline := (longest-header)/segmentSize, longest-header-inlineHeader
+	maxSGE, maxInline := min((longest-header)/segmentSize, abi.MLX5_MAX_SGE_RD), longest-header-inlineHeader
 	if spec.SRQ == nil {
 		maxSGE = min(maxSGE, int(card.MaxRQDescSz)/segmentSize)
 	}
@@ -75,7 +75,7 @@ func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error
 	payload := min(blocks*blockSize, longest) - header
 	s.caps = uverbs.QPCaps{
 		SendDepth: min(provider.CeilPow2(spec.SendDepth), s.sendBlocks/blocks),
-		MaxSGE:    payload / segmentSize,
+		MaxSGE:    min(payload/segmentSize, maxSGE),
 		MaxInline: payload - inlineHeader,
 	}
 	if spec.SRQ != nil {

@@ -110,7 +110,7 @@ func (p *uarPool) init(ctx *uverbs.Context, caps *abi.AllocUcontextResp) error {
 }
 
 func (p *uarPool) mapPage(offset int64, size int) (*dma.Mapping, error) {
-	page, err := p.ctx.File.Mmap(offset, size, true)
+	page, err := p.ctx.Mmap(offset, size, true)
 	if err != nil {
 		return nil, fmt.Errorf("map a doorbell page: %w", err)
 	}
