@@ -14,18 +14,17 @@ import (
 func TestHalfFilledSRQReceiveIsFlushed(t *testing.T) {
 	for name, end := range map[string]func(*QP) error{"Close": (*QP).Close, "Reset": (*QP).Reset} {
 		for _, c := range []struct {
-			name    string
-			depth   int
-			stepped bool
-		}{{"deep CQ", 0, true}, {"shallow CQ", 1, true}, {"NIC at rest", 0, false}} {
+			name  string
+			depth int
+		}{{"deep CQ", 0}, {"shallow CQ", 1}} {
 			t.Run(name+"/"+c.name, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { halfFilledSRQReceive(t, end, c.depth, c.stepped) })
+				synctest.Test(t, func(t *testing.T) { halfFilledSRQReceive(t, end, c.depth) })
 			})
 		}
 	}
 }
 
-func halfFilledSRQReceive(t *testing.T, end func(*QP) error, depth int, stepped bool) {
+func halfFilledSRQReceive(t *testing.T, end func(*QP) error, depth int) {
 	const size = 8 << 20
 	l := newLoop(t, CQConfig{Depth: depth})
 	dev := l.cq.h.dev
@@ -51,12 +50,8 @@ func halfFilledSRQReceive(t *testing.T, end func(*QP) error, depth int, stepped 
 	}
 
 	sends := fillSendQueue(t, receiver)
-	start, done := time.Now(), make(chan error)
-	go func() { done <- end(receiver) }()
-	if synctest.Wait(); stepped {
-		l.run()
-	}
-	if err := <-done; err != nil || stepped && time.Since(start) != 0 {
+	start := time.Now()
+	if err := end(receiver); err != nil || time.Since(start) != 0 {
 		t.Fatalf("got %v after %v", err, time.Since(start))
 	}
 	wcs := flushed(t, l.cq, sends+1)
@@ -92,27 +87,41 @@ func flushed(t *testing.T, cq *CQ, n int) []verbs.WC {
 	return wcs
 }
 
+func newSRQUser(t *testing.T, l *loop, srq *SRQ) *QP {
+	qp := try(l.qp.pd.NewQP(QPConfig{SendCQ: l.cq, RecvCQ: l.cq, SRQ: srq}))(t)
+	if err := qp.Connect(qp.Endpoint(), nil); err != nil {
+		t.Fatal(err)
+	}
+	return qp
+}
+
 func TestQPsThatLeaveAnSRQAtOnceDoNotOverrunTheirCQ(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLoop(t, CQConfig{})
 		srq := try(l.qp.pd.NewSRQ(SRQConfig{}))(t)
 		const qps = 8
-		done, sends := make(chan error), 0
+		sends := 0
 		for range qps {
-			qp := try(l.qp.pd.NewQP(QPConfig{SendCQ: l.cq, RecvCQ: l.cq, SRQ: srq}))(t)
-			if err := qp.Connect(qp.Endpoint(), nil); err != nil {
-				t.Fatal(err)
-			}
+			qp := newSRQUser(t, l, srq)
 			sends += fillSendQueue(t, qp)
-			go func() { done <- qp.Close() }()
-			synctest.Wait()
+			defer qp.leaveSRQ()()
 		}
 		l.run()
-		for range qps {
-			if err := <-done; err != nil {
-				t.Error(err)
-			}
-		}
 		flushed(t, l.cq, sends)
+	})
+}
+
+// A bubble's clock stands still while a goroutine waits for a mutex. So if the first
+// Close waited for a timer, the second would stall the test for good.
+func TestClosingAnSRQsQPNeedsNoStepAndNoTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLoop(t, CQConfig{})
+		qp := newSRQUser(t, l, try(l.qp.pd.NewSRQ(SRQConfig{}))(t))
+		start, done := time.Now(), make(chan error)
+		go func() { done <- qp.Close() }()
+		synctest.Wait()
+		if err := errors.Join(l.cq.h.dev.Close(), <-done); err != nil || time.Since(start) != 0 {
+			t.Fatalf("got %v after %v", err, time.Since(start))
+		}
 	})
 }

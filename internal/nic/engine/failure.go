@@ -15,14 +15,14 @@ func (q *QP) Fail(s verbs.Status) {
 	default:
 		q.queues.Event(verbs.EventQPFatal)
 	}
-	q.SetState(verbs.StateError)
+	q.beginFlush()
 }
 
 // Abort moves the QP to ERR with an event, for a failure that no request owns.
 func (q *QP) Abort(e verbs.EventType) {
 	if q.state != verbs.StateError && q.state != verbs.StateReset {
 		q.queues.Event(e)
-		q.SetState(verbs.StateError)
+		q.beginFlush()
 	}
 }
 
@@ -30,7 +30,7 @@ func (q *QP) Abort(e verbs.EventType) {
 func (q *QP) failSend(s verbs.Status) {
 	q.sendFailure = s
 	if q.service == verbs.RC {
-		q.SetState(verbs.StateError)
+		q.beginFlush()
 		return
 	}
 	q.state = verbs.StateSQE
@@ -40,11 +40,16 @@ func (q *QP) failSend(s verbs.Status) {
 // failReceive fails the receive in hand.
 func (q *QP) failReceive(s verbs.Status) {
 	q.recvFailure = s
-	q.SetState(verbs.StateError)
+	q.beginFlush()
 }
 
-// beginFlush only schedules: its caller may be in the middle of a request.
+// beginFlush moves the QP to ERR. It only schedules: its caller may be in the middle
+// of a request.
 func (q *QP) beginFlush() {
+	if q.state == verbs.StateError {
+		return
+	}
+	q.state = verbs.StateError
 	q.charge()
 	q.timerChanged()
 	q.wakeResponder()
@@ -53,6 +58,14 @@ func (q *QP) beginFlush() {
 		return
 	}
 	q.port.addFailed(q)
+}
+
+// leaveSRQ gives back the SRQ's receive, and raises the last-WQE event, without a Step.
+// Whoever closes the QP waits for that, and is often the one who would call Step.
+func (q *QP) leaveSRQ() {
+	for q.owesLastWQE {
+		q.flushReceive()
+	}
 }
 
 // flush completes one request of a failed QP, and reports whether there was one.

@@ -94,15 +94,17 @@ func (q *QP) State() verbs.QPState { return q.state }
 
 // SetState makes a transition that the caller has checked.
 func (q *QP) SetState(s verbs.QPState) {
+	if s == verbs.StateError {
+		if q.beginFlush(); q.port.cfg.Manual {
+			q.leaveSRQ()
+		}
+		return
+	}
 	was := q.state
 	q.state = s
 	switch s {
 	case verbs.StateReset:
 		q.reset(was)
-	case verbs.StateError:
-		if was != s {
-			q.beginFlush()
-		}
 	case verbs.StateRTS:
 		if was == verbs.StateRTR {
 			q.startRequester()
