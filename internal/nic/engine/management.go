@@ -1,9 +1,7 @@
 package engine
 
 import (
-	"container/heap"
 	"slices"
-	"time"
 
 	"github.com/adverb-rdma/adverb/internal/nic/roce"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -16,12 +14,11 @@ const (
 	maxOutbox      = 1 << 14
 )
 
-// management is QP 1, and the timers of whoever speaks on it.
+// management is QP 1.
 type management struct {
 	manager func(from *roce.Route, mad []byte)
 	outbox  queue[*roce.Packet]
 	madPSN  uint32
-	tasks   byTime
 }
 
 // Manage gives every datagram for QP 1 to f, which may keep neither argument.
@@ -63,67 +60,3 @@ func (p *Port) OnWire() bool { return p.cfg.Wire != nil }
 
 // HasGID reports whether an address is the port's.
 func (p *Port) HasGID(g verbs.GID) bool { return slices.Contains(p.cfg.GIDs, g) }
-
-// A Timer runs a function by the port's clock, with the port entered. The zero Timer
-// is stopped.
-type Timer struct {
-	at    time.Duration
-	index int
-	run   func()
-}
-
-// After sets t to run f once d has passed, in place of what it was set to.
-func (p *Port) After(t *Timer, d time.Duration, f func()) {
-	p.Stop(t)
-	t.at, t.run = p.Now()+d, f
-	heap.Push(&p.tasks, t)
-	p.touch()
-}
-
-// Stop keeps t from running.
-func (p *Port) Stop(t *Timer) {
-	if t.at != 0 {
-		heap.Remove(&p.tasks, t.index)
-		*t = Timer{}
-		p.touch()
-	}
-}
-
-func (p *Port) nextTask() time.Duration {
-	if len(p.tasks) == 0 {
-		return 0
-	}
-	return p.tasks[0].at
-}
-
-func (p *Port) runTasks(now time.Duration) {
-	for len(p.tasks) > 0 && p.tasks[0].at <= now {
-		f := p.tasks[0].run
-		p.Stop(p.tasks[0])
-		f()
-	}
-}
-
-// byTime is a heap.Interface.
-type byTime []*Timer
-
-func (h byTime) Len() int           { return len(h) }
-func (h byTime) Less(i, j int) bool { return h[i].at < h[j].at }
-
-func (h byTime) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
-}
-
-func (h *byTime) Push(x any) {
-	t, _ := x.(*Timer)
-	t.index = len(*h)
-	*h = append(*h, t)
-}
-
-func (h *byTime) Pop() any {
-	last := len(*h) - 1
-	t := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return t
-}

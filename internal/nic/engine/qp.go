@@ -60,8 +60,8 @@ type QP struct {
 
 	inSenders, inResponders, inChanged bool
 
-	deadline               time.Duration
-	heapIndex, failedIndex int
+	timer       Timer // for onDeadline
+	failedIndex int
 }
 
 // NewQP returns a QP in RESET, with a number that has not been used lately.
@@ -73,6 +73,7 @@ func (p *Port) NewQP(cfg QPConfig) *QP {
 		}
 	}
 	q := &QP{cfg: cfg, port: p, queues: cfg.Queues, service: cfg.Service, num: p.lastQPN}
+	q.timer.run = q.onDeadline
 	p.qps[q.num] = q
 	return q
 }
@@ -128,7 +129,7 @@ func (q *QP) reset(was verbs.QPState) {
 		q.flushReceive()
 	}
 	q.port.inFlight -= q.charged
-	q.port.setDeadline(q, 0)
+	q.port.waiting.set(&q.timer, 0)
 	q.port.touch()
 	q.Attr, q.requester, q.responder = Attr{}, requester{}, responder{}
 }

@@ -188,13 +188,13 @@ func (q *QP) nextDeadline(now time.Duration) time.Duration {
 
 func (q *QP) retriesEarly() bool { return q.Retries > 0 && q.Timeout != 0 }
 
-func (q *QP) onDeadline(now time.Duration) {
+func (q *QP) onDeadline() {
 	q.timerChanged()
 	if q.since == 0 || !q.waitsForPeer() {
 		return // an answer came in this very run
 	}
 	q.probeAt = 0
-	switch {
+	switch now := q.port.Now(); {
 	case q.rnrDelay != 0:
 		q.rnrDelay, q.since, q.rewound = 0, 0, false
 		q.Doorbell()

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"container/heap"
 	"slices"
 	"time"
 )
@@ -13,7 +12,7 @@ type timers struct {
 	skipped time.Duration
 
 	changed []*QP // whose deadline must be worked out at the end of the run
-	waiting byDeadline
+	waiting timerHeap
 	alarm   *time.Timer
 	alarmAt time.Duration
 
@@ -64,9 +63,9 @@ func (p *Port) Advance(d time.Duration) {
 }
 
 func (p *Port) nextDeadline() time.Duration {
-	next := earlier(earlier(p.sweepAt, p.heldUntil), p.nextTask())
+	next := earlier(p.sweepAt, p.heldUntil)
 	if len(p.waiting) > 0 {
-		next = earlier(next, p.waiting[0].deadline)
+		next = earlier(next, p.waiting[0].at)
 	}
 	if p.delayed.n > 0 {
 		next = earlier(next, p.delayed.at(0).due)
@@ -114,11 +113,11 @@ func (p *Port) expire() bool {
 		return false
 	}
 	p.releasePackets(now)
-	p.runTasks(now)
-	for len(p.waiting) > 0 && p.waiting[0].deadline <= now {
-		q := p.waiting[0]
-		p.setDeadline(q, 0)
-		q.onDeadline(now)
+	for len(p.waiting) > 0 && p.waiting[0].at <= now {
+		t := p.waiting[0]
+		p.waiting.set(t, 0)
+		p.touch()
+		t.run()
 	}
 	if p.sweepAt != 0 && p.sweepAt <= now {
 		p.sweepAt = 0
@@ -137,28 +136,15 @@ func (p *Port) setDeadlines() {
 	for i, q := range p.changed {
 		p.changed[i], q.inChanged = nil, false
 		if !q.waitsForPeer() {
-			p.setDeadline(q, 0)
+			p.waiting.set(&q.timer, 0)
 			continue
 		}
 		if now == 0 {
 			now = p.Now()
 		}
-		p.setDeadline(q, q.nextDeadline(now))
+		p.waiting.set(&q.timer, q.nextDeadline(now))
 	}
 	p.changed = p.changed[:0]
-}
-
-func (p *Port) setDeadline(q *QP, at time.Duration) {
-	had := q.deadline != 0
-	q.deadline = at
-	switch {
-	case had && at != 0:
-		heap.Fix(&p.waiting, q.heapIndex)
-	case had:
-		heap.Remove(&p.waiting, q.heapIndex)
-	case at != 0:
-		heap.Push(&p.waiting, q)
-	}
 }
 
 // Armed tells the port that someone now sleeps on one of its CQs.
@@ -203,28 +189,4 @@ func (p *Port) sweep(n int) bool {
 		}
 	}
 	return found
-}
-
-// byDeadline is a heap.Interface.
-type byDeadline []*QP
-
-func (h byDeadline) Len() int           { return len(h) }
-func (h byDeadline) Less(i, j int) bool { return h[i].deadline < h[j].deadline }
-
-func (h byDeadline) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].heapIndex, h[j].heapIndex = i, j
-}
-
-func (h *byDeadline) Push(x any) {
-	q, _ := x.(*QP)
-	q.heapIndex = len(*h)
-	*h = append(*h, q)
-}
-
-func (h *byDeadline) Pop() any {
-	last := len(*h) - 1
-	q := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return q
 }
