@@ -3,7 +3,6 @@ package probe
 import (
 	"bytes"
 	"context"
-	"encoding/hex"
 	"errors"
 	"net"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -24,14 +24,18 @@ func lookupOf(v uint8, id uint64) []byte {
 	return append(message{version: v, kind: kindLookup, id: id}.append(nil), make([]byte, MinSize-headerLen)...)
 }
 
-// Released probers and responders must go on understanding these bytes.
 func TestLookupFormat(t *testing.T) {
-	const want = "41445650 01 06 0000 0000000000000009 00000001" +
-		"01020000 0400 0000 00000011 00000000 11111111 00000000000000000000ffffc0000207"
-	request := append(must(hex.DecodeString("41445650010500000000000000000009"))(t), make([]byte, 112)...)
+	want := testenv.Golden(t, released)
+	request := append(want["lookup"], make([]byte, 112)...)
+	if b := lookupOf(version, 9); !bytes.Equal(b, request) {
+		t.Errorf("a lookup is %x, want %x", b, request)
+	}
+	if b := answerLookup(nil, request, nil); !bytes.Equal(b, want["down"]) {
+		t.Errorf("with no responder, got %x, want %x", b, want["down"])
+	}
 	b := answerLookup(nil, request, &listed)
-	if got := hex.EncodeToString(b); got != strings.ReplaceAll(want, " ", "") {
-		t.Errorf("got %s, want %s", got, want)
+	if !bytes.Equal(b, want["listing"]) {
+		t.Errorf("got %x, want %x", b, want["listing"])
 	}
 	if got, err := parseListing(append(b, "a later field"...), 9); err != nil || got != listed {
 		t.Errorf("got %+v, %v", got, err)

@@ -1,38 +1,39 @@
 package probe
 
 import (
-	"encoding/hex"
+	"bytes"
 	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// Released probers and responders must go on understanding these bytes.
+// released has the bytes that probers and responders must go on understanding.
+const released = "testdata/version1.golden"
+
 var golden = map[string]message{
-	"41445650 01 01 0000 0102030405060708 000abcde": {version: 1, kind: kindProbe, id: 0x0102030405060708, flowLabel: 0xabcde},
-	"41445650 01 02 0007 0000000000000009":          {version: 1, kind: kindAck, serial: 7, id: 9},
-	"41445650 01 03 0007 0000000000000009 18d75b8423f30000 00000000000003e8 00000003": {
-		version: 1, kind: kindReport, serial: 7, id: 9, receivedAt: 0x18d75b8423f30000, delay: 1000, flags: flagHostStamps | flagSpoiled,
-	},
-	"41445650 02 04 0000 0000000000000009": {version: 2, kind: kindRefusal, id: 9},
+	"probe":   {version: 1, kind: kindProbe, id: 0x0102030405060708, flowLabel: 0xabcde},
+	"ack":     {version: 1, kind: kindAck, serial: 7, id: 9},
+	"report":  {version: 1, kind: kindReport, serial: 7, id: 9, receivedAt: 0x18d75b8423f30000, delay: 1000, flags: flagHostStamps | flagSpoiled},
+	"refusal": {version: 2, kind: kindRefusal, id: 9},
 }
 
 func TestWireFormat(t *testing.T) {
-	for text, m := range golden {
+	want := testenv.Golden(t, released)
+	for name, m := range golden {
 		b := m.append(nil)
-		if got := hex.EncodeToString(b); got != strings.ReplaceAll(text, " ", "") {
-			t.Errorf("%+v is %s, want %s", m, got, text)
+		if !bytes.Equal(b, want[name]) {
+			t.Errorf("%s is %x, want %x", name, b, want[name])
 		}
 		if got, err := parse(append(b, "a later field"...)); err != nil || got != m {
-			t.Errorf("%s reads as %+v, %v", text, got, err)
+			t.Errorf("%s reads as %+v, %v", name, got, err)
 		}
 		for n := range b {
 			if got, err := parse(b[:n]); err == nil {
-				t.Errorf("%d bytes of %s read as %+v", n, text, got)
+				t.Errorf("%d bytes of %s read as %+v", n, name, got)
 			}
 		}
 	}
