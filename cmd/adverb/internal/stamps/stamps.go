@@ -67,7 +67,9 @@ func ReadSnapshot(r io.Reader) (verbs.Clock, error) {
 var (
 	bareHex    = regexp.MustCompile(`^[0-9a-fA-F]+$`)
 	scientific = regexp.MustCompile(`^\d+([.,]\d+[eE]\+?|[eE]\+)\d+$`)
-	several    = regexp.MustCompile(`^\w+([\s\p{Zs},;.']+\w*)+$`)
+	// A spreadsheet's word for a cell that failed, in any language: #N/A, #DIV/0!, #NAME?.
+	cellError = regexp.MustCompile(`^#(N/A|[¡¿]?\p{Lu}[\p{Lu}/_0]+[!?])$`)
+	several   = regexp.MustCompile(`^\w+([\s\p{Zs},;.']+\w*)+$`)
 )
 
 // Parse reads one stamp: decimal, or hexadecimal after 0x or if hex is set. A
@@ -92,6 +94,8 @@ func Parse(s string, hex bool) (uint64, error) {
 		why = "does not fit in 64 bits"
 	case strings.ContainsRune(s, 0):
 		why = "has NUL bytes: save the list as UTF-8"
+	case cellError.MatchString(s):
+		why = "is a spreadsheet's error, where a stamp should be"
 	case scientific.MatchString(s):
 		why = "was rounded, probably by a spreadsheet: export the column as text"
 	case bareHex.MatchString(s):
@@ -112,10 +116,8 @@ func Read(r io.Reader, hex bool) iter.Seq2[uint64, error] {
 		lines.Split(splitLines)
 		n := 1
 		for ; lines.Scan(); n++ {
-			line, _, _ := strings.Cut(lines.Text(), "#")
-			// Files that were joined have a byte order mark at each seam, and DOS
-			// ends one with Ctrl-Z.
-			if line = strings.TrimSpace(strings.Trim(line, "\ufeff\x1a")); line == "" {
+			line := content(lines.Text())
+			if line == "" {
 				continue
 			}
 			stamp, err := Parse(line, hex)
@@ -133,6 +135,20 @@ func Read(r io.Reader, hex bool) iter.Seq2[uint64, error] {
 			yield(0, err)
 		}
 	}
+}
+
+// content returns a line without its comment, and without the empty cells that a
+// spreadsheet leaves after it.
+func content(line string) string {
+	trim := func(s string) string {
+		// Files that were joined have a byte order mark at each seam, and DOS ends one with Ctrl-Z.
+		return strings.TrimSpace(strings.TrimRight(strings.Trim(s, "\ufeff\x1a"), ",; \t"))
+	}
+	if line = trim(line); cellError.MatchString(line) { // skipping it would move every later row up
+		return line
+	}
+	line, _, _ = strings.Cut(line, "#")
+	return trim(line)
 }
 
 // splitLines ends a line at LF, CRLF or CR.

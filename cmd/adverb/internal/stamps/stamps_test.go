@@ -42,7 +42,7 @@ func readAll(list string, hex bool) (got []uint64, _ error) {
 
 func TestReadAnyForm(t *testing.T) {
 	want := []uint64{10, 255, 10, 7, 1<<64 - 1}
-	for name, list := range savedForms(t, "# ticks\n10\n0xff # hex\n010\n\"7\"\n18446744073709551615\n") {
+	for name, list := range savedForms(t, "#ticks\n10,\n,\n0xff; # hex\n010\n\"7\"\n18446744073709551615\n") {
 		if got, err := readAll(list, false); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
@@ -56,6 +56,9 @@ func TestReadNamesLineAndCause(t *testing.T) {
 	for line, cause := range map[string]string{
 		"1a2b":                     "--hex",
 		"1.25E+12":                 "spreadsheet",
+		"#DIV/0!":                  "spreadsheet's error",
+		"#N/A,":                    "spreadsheet's error",
+		"#¿NOMBRE?":                "spreadsheet's error",
 		"1,250,999":                "one stamp a line",
 		"1 250 999":                "one stamp a line",
 		"12.5":                     "not one whole number",
