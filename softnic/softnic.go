@@ -88,6 +88,13 @@ const (
 	NoClockPage                  // it stamps cycles, and has no wall clock
 )
 
+func (m ClockMode) String() string {
+	if names := []string{"FreeRunning", "RealTime", "NoClockPage"}; int(m) < len(names) {
+		return names[m]
+	}
+	return fmt.Sprintf("ClockMode(%d)", uint8(m))
+}
+
 var clockModes = []connectx.ClockMode{connectx.FreeRunning, connectx.RealTime, connectx.NoClockPage}
 
 // A Fabric is a network of its own. It keeps parallel tests apart, lets them use

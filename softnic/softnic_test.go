@@ -2,6 +2,7 @@ package softnic
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"net/netip"
 	"strconv"
@@ -109,4 +110,10 @@ func TestTimeDoesNotWrap(t *testing.T) {
 			last = now
 		}
 	})
+}
+
+func TestClockModeNames(t *testing.T) {
+	if got := fmt.Sprint(FreeRunning, RealTime, NoClockPage, ClockMode(3)); got != "FreeRunning RealTime NoClockPage ClockMode(3)" {
+		t.Errorf("got %s", got)
+	}
 }

@@ -32,7 +32,7 @@ The default GID of a port is the one that adverb picks when none is named.`,
 type deviceReport struct {
 	Name      string       `json:"name"`
 	Driver    string       `json:"driver"`
-	Software  bool         `json:"software"`
+	Embedded  bool         `json:"embedded"`
 	Usable    bool         `json:"usable"`
 	Error     string       `json:"error,omitempty"`
 	Transport string       `json:"transport"`
@@ -127,7 +127,7 @@ func describe(info adverb.DeviceInfo) deviceReport {
 	}
 	g := info.NodeGUID
 	r := deviceReport{
-		Name: info.Name, Driver: info.Driver, Software: info.Software, Usable: err == nil,
+		Name: info.Name, Driver: info.Driver, Embedded: info.Software, Usable: err == nil,
 		Transport: info.Transport.String(),
 		NodeGUID:  fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(g>>48), uint16(g>>32), uint16(g>>16), uint16(g)),
 		Firmware:  info.Firmware, Board: info.Board, ClockHz: info.ClockHz, Features: featureNames(info.Features), Ports: ports,
@@ -169,7 +169,7 @@ func describePorts(dev *adverb.Device) ([]portReport, error) {
 
 func (r deviceReport) print(w io.Writer) {
 	fmt.Fprint(w, r.Name)
-	if r.Software {
+	if r.Embedded {
 		fmt.Fprint(w, " (software NIC)")
 	}
 	fmt.Fprintln(w)

@@ -85,7 +85,7 @@ var (
 	deviceUp      = newMetric("adverb_device_up", "Whether the device is open.")
 	deviceInfo    = newMetric("adverb_device_info", "What the device is.", "device", "driver", "firmware", "board")
 	clockOffset   = newMetric("adverb_clock_offset_seconds", "The NIC's wall clock minus the host's.", "device")
-	clockBound    = newMetric("adverb_clock_offset_error_seconds", "The most that the offset's reading is off by.", "device")
+	clockBound    = newMetric("adverb_clock_offset_bound_seconds", "The most that the offset's reading is off by.", "device")
 	portState     = newMetric("adverb_port_state", "The port's state: 1 down, 2 init, 3 armed, 4 active.", "device", "port")
 	portMTU       = newMetric("adverb_port_mtu_bytes", "The port's RDMA MTU.", "device", "port")
 	portRate      = newMetric("adverb_port_rate_bytes_per_second", "The link's rate.", "device", "port")

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/doctor"
+	"github.com/adverb-rdma/adverb/internal/testenv"
+)
+
+func TestPromisedFlags(t *testing.T) {
+	var names []string
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		names = append(names, cmd.CommandPath())
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+			if _, refused := f.Value.(lacked); refused {
+				return
+			}
+			name := cmd.CommandPath() + " --" + f.Name
+			if f.NoOptDefVal == "" {
+				name += "=" + f.DefValue
+			}
+			names = append(names, name)
+			if f.Shorthand != "" {
+				names = append(names, fmt.Sprintf("%s -%s is --%s", cmd.CommandPath(), f.Shorthand, f.Name))
+			}
+		})
+		for _, sub := range cmd.Commands() {
+			if sub.Name() != "completion" { // cobra's own
+				visit(sub)
+			}
+		}
+	}
+	visit(new(app).rootCommand())
+	testenv.Promised(t, "../../api/flags.txt", names)
+}
+
+// jsonLines is every value that --json prints.
+var jsonLines = map[string]any{
+	"agent listening":         agentStart{},
+	"bench listening":         benchListening{},
+	"bench start":             benchStart{},
+	"bench result":            benchResult{},
+	"clock":                   clockReport{},
+	"clock save":              savedClock{},
+	"clock convert":           conversion{},
+	"devices":                 []deviceReport{},
+	"doctor":                  doctor.Finding{},
+	"ping probe":              probeLine{},
+	"ping summary":            pingSummary{},
+	"ping --listen listening": listenStart{},
+	"ping --listen summary":   listenSummary{},
+	"selftest setup":          selftestSetup{},
+	"selftest case":           selftestCase{},
+	"selftest summary":        selftestSummary{},
+	"version":                 versionReport{},
+}
+
+func TestPromisedJSON(t *testing.T) {
+	var keys, types []string
+	var visit func(path string, v reflect.Type, quoted bool)
+	visit = func(path string, v reflect.Type, quoted bool) {
+		switch {
+		case v.Kind() == reflect.Pointer:
+			visit(path, v.Elem(), quoted)
+		case quoted, v.Kind() == reflect.String, v.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+			keys = append(keys, path+" string")
+		case v.Implements(reflect.TypeFor[json.Marshaler]()): // which has a golden file of its own
+			keys = append(keys, path+" "+v.String())
+		case v.Kind() == reflect.Slice:
+			visit(path+"[]", v.Elem(), false)
+		case v.Kind() == reflect.Struct:
+			types = append(types, v.Name())
+			for f := range v.Fields() {
+				if key, options, _ := strings.Cut(f.Tag.Get("json"), ","); f.IsExported() {
+					visit(path+"."+key, f.Type, strings.Contains(options, "string"))
+				}
+			}
+		case v.Kind() == reflect.Bool:
+			keys = append(keys, path+" boolean")
+		default:
+			keys = append(keys, path+" number")
+		}
+	}
+	for name, line := range jsonLines {
+		visit(name+": ", reflect.TypeOf(line), false)
+	}
+	testenv.Promised(t, "../../api/json.txt", keys)
+
+	tagged := regexp.MustCompile("(?m)^type (\\w+) struct \\{\n(\t.*\n)*?\t.*`json:")
+	err := fs.WalkDir(os.DirFS("."), ".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		for _, m := range tagged.FindAllStringSubmatch(string(source), -1) {
+			if !slices.Contains(types, m[1]) {
+				t.Errorf("%s in %s has JSON keys, but is no part of jsonLines", m[1], path)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
