@@ -3,7 +3,6 @@ package verbs
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 )
 
 // GID is a port's global address (ibv_gid). On RoCEv2 it is an IPv6 address,
@@ -26,7 +25,7 @@ func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 
 // UnmarshalText reads an IPv4 or IPv6 address.
 func (g *GID) UnmarshalText(text []byte) error {
-	a, err := netip.ParseAddr(strings.TrimSpace(string(text)))
+	a, err := netip.ParseAddr(string(trimText(text)))
 	if err != nil {
 		return fmt.Errorf("GID %q is not an IPv4 or IPv6 address", text)
 	}

@@ -90,6 +90,7 @@ func TestFlowLabels(t *testing.T) {
 func TestGIDText(t *testing.T) {
 	for _, tt := range []struct{ in, text, addr string }{
 		{"10.0.0.1", "::ffff:10.0.0.1", "10.0.0.1"},
+		{"\ufeff::FFFF:A00:1\r\n\r\n", "::ffff:10.0.0.1", "10.0.0.1"},
 		{" ::ffff:10.0.0.1\n", "::ffff:10.0.0.1", "10.0.0.1"},
 		{"fe80:0000:0000:0000:0002:c903:0001:0002", "fe80::2:c903:1:2", "fe80::2:c903:1:2"},
 	} {

@@ -50,7 +50,7 @@ otherwise.`,
 	f, loopback := cmd.Flags(), "127.0.0.1:"+strconv.Itoa(probe.DefaultPort)
 	f.StringVar(&o.listen, "listen", loopback, "answer lookups on this UDP `ADDRESS` or ADDRESS:PORT")
 	f.StringVar(&o.http, "http", loopback, "serve HTTP on this `ADDRESS` or ADDRESS:PORT")
-	f.Var(&o.allow, "allow", "probe only within these `NETWORKS`, separated by commas (default: loopback)")
+	f.Var(&o.allow, "allow", "probe only within these `NETWORKS`, separated by commas or lines (default: loopback)")
 	f.Var(count{&o.maxProbes, 1, 1 << 16}, "max-probes", "serve at most `N` requests for /probe at once")
 	f.VarP(&o.timeout, "timeout", "W", "count a lookup or a probe as lost after `SECONDS`")
 	f.StringVarP(&o.source, "source", "I", "", "probe and answer from this `ADDRESS` or network interface")
@@ -139,28 +139,4 @@ func (c *deviceChoice) reopen() (*adverb.Device, error) {
 		c.name = dev.Info().Name
 	}
 	return dev, err
-}
-
-// networks is a flag that takes prefixes and single addresses. It may be repeated.
-type networks []netip.Prefix
-
-func (n *networks) Type() string   { return "networks" }
-func (n *networks) String() string { return strings.Trim(fmt.Sprint(*n), "[]") }
-
-func (n *networks) Set(text string) error {
-	for word := range strings.SplitSeq(text, ",") {
-		word = strings.TrimSpace(word)
-		prefix, err := netip.ParsePrefix(word)
-		if addr, notAddr := netip.ParseAddr(word); notAddr == nil {
-			prefix, err = addr.Prefix(addr.BitLen())
-		}
-		if err != nil {
-			return fmt.Errorf("%q is not a network such as 192.0.2.0/24, or an address", word)
-		}
-		if mapped := prefix.Bits() - 96; prefix.Addr().Is4In6() && mapped >= 0 { // as a GID is written
-			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), mapped)
-		}
-		*n = append(*n, prefix.Masked())
-	}
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -155,43 +154,6 @@ func (o *benchOptions) settle(cmd *cobra.Command, json bool) error {
 		return errors.New("choose one of --output and --json")
 	}
 	return t.Check()
-}
-
-// byteSize is a flag that takes bytes, with a suffix for a power of 1024.
-type byteSize struct{ n *int }
-
-func (b byteSize) Type() string   { return "size" }
-func (b byteSize) String() string { return strconv.Itoa(*b.n) }
-
-func (b byteSize) Set(text string) error {
-	text = strings.ToLower(strings.TrimSpace(text))
-	shift := 0
-	if i := strings.IndexAny(text, "kmg"); i >= 0 && slices.Contains([]string{"", "b", "ib"}, text[i+1:]) {
-		text, shift = text[:i], 10*(1+strings.IndexByte("kmg", text[i]))
-	}
-	if (count{b.n, 1, perftest.MaxSize >> shift}).Set(text) != nil {
-		return errors.New("need a size from 1 byte to under 2G, such as 512, 64K or 4M")
-	}
-	*b.n <<= shift
-	return nil
-}
-
-// oneOf is a flag that takes one of a few words, in either case.
-type oneOf struct {
-	word  *string
-	words []string
-}
-
-func (o oneOf) Type() string   { return "word" }
-func (o oneOf) String() string { return *o.word }
-
-func (o oneOf) Set(text string) error {
-	i := slices.IndexFunc(o.words, func(w string) bool { return strings.EqualFold(w, text) })
-	if i < 0 {
-		return errors.New("need one of " + strings.Join(o.words, ", "))
-	}
-	*o.word = o.words[i]
-	return nil
 }
 
 // lackedFlags are perftest's other flags, up to release 26.04, under what to do instead.

@@ -2,13 +2,27 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/adverb-rdma/adverb/cmd/adverb/internal/perftest"
 	"github.com/adverb-rdma/adverb/verbs"
 )
+
+// cleanArgs drops what cannot be seen and was never meant: the line ends and byte
+// order marks that come with a script saved on Windows, or with "$(cat FILE)".
+func cleanArgs(args []string) []string {
+	clean := make([]string, len(args))
+	for i, arg := range args {
+		clean[i] = strings.Trim(strings.ReplaceAll(arg, "\ufeff", ""), "\r\n")
+	}
+	return clean
+}
 
 // seconds is a flag that takes seconds, as ping(8) does, or a duration with its unit.
 type seconds time.Duration
@@ -56,8 +70,94 @@ func (c count) Set(text string) error {
 	return nil
 }
 
+// byteSize is a flag that takes bytes, with a suffix for a power of 1024.
+type byteSize struct{ n *int }
+
+func (b byteSize) Type() string   { return "size" }
+func (b byteSize) String() string { return strconv.Itoa(*b.n) }
+
+func (b byteSize) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	shift := 0
+	if i := strings.IndexAny(text, "kmg"); i >= 0 && slices.Contains([]string{"", "b", "i", "ib"}, text[i+1:]) {
+		text, shift = text[:i], 10*(1+strings.IndexByte("kmg", text[i]))
+	} else if !strings.HasPrefix(text, "0x") {
+		text = strings.TrimSuffix(text, "b")
+	}
+	if (count{b.n, 1, perftest.MaxSize >> shift}).Set(text) != nil {
+		return errors.New("need a size from 1 byte to under 2G, such as 512, 64K or 4M")
+	}
+	*b.n <<= shift
+	return nil
+}
+
+// oneOf is a flag that takes one of a few words, in either case.
+type oneOf struct {
+	word  *string
+	words []string
+}
+
+func (o oneOf) Type() string   { return "word" }
+func (o oneOf) String() string { return *o.word }
+
+func (o oneOf) Set(text string) error {
+	i := slices.IndexFunc(o.words, func(w string) bool { return strings.EqualFold(w, strings.TrimSpace(text)) })
+	if i < 0 {
+		return errors.New("need one of " + strings.Join(o.words, ", "))
+	}
+	*o.word = o.words[i]
+	return nil
+}
+
+// chance is a flag that takes a fraction or a percentage.
+type chance float64
+
+func (c *chance) Type() string   { return "chance" }
+func (c *chance) String() string { return strconv.FormatFloat(float64(*c), 'g', -1, 64) }
+
+func (c *chance) Set(text string) error {
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	f, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if percent {
+		f /= 100
+	}
+	if err != nil || math.IsNaN(f) || f < 0 || f > 1 {
+		return errors.New("need a fraction from 0 to 1, such as 0.01, or a percentage, such as 1%")
+	}
+	*c = chance(f)
+	return nil
+}
+
+// networks is a flag that takes prefixes and single addresses. It may be repeated.
+type networks []netip.Prefix
+
+func (n *networks) Type() string   { return "networks" }
+func (n *networks) String() string { return strings.Trim(fmt.Sprint(*n), "[]") }
+
+func (n *networks) Set(text string) error {
+	words := strings.Fields(strings.ReplaceAll(text, ",", " "))
+	if len(words) == 0 {
+		return errors.New("need a network such as 192.0.2.0/24, or an address")
+	}
+	for _, word := range words {
+		prefix, err := netip.ParsePrefix(word)
+		if addr, notAddr := netip.ParseAddr(word); notAddr == nil {
+			prefix, err = addr.Prefix(addr.BitLen())
+		}
+		if err != nil {
+			return fmt.Errorf("%q is not a network such as 192.0.2.0/24, or an address", word)
+		}
+		if mapped := prefix.Bits() - 96; prefix.Addr().Is4In6() && mapped >= 0 { // as a GID is written
+			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), mapped)
+		}
+		*n = append(*n, prefix.Masked())
+	}
+	return nil
+}
+
 // sourceOf selects a local GID by its address or by its network interface.
 func sourceOf(addrOrInterface string, port int) verbs.Source {
+	addrOrInterface = strings.TrimSpace(addrOrInterface)
 	if addr, err := netip.ParseAddr(addrOrInterface); err == nil {
 		return verbs.Source{Port: port, GID: verbs.GIDFromAddr(addr), Interface: addr.Zone()}
 	}

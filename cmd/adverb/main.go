@@ -24,6 +24,7 @@ func main() { os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
 // app is what every subcommand shares. Results go to stdout, as text or JSON;
 // notes, warnings and errors go to stderr, as text.
 type app struct {
+	args           []string // as they were given
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	json           bool
@@ -83,9 +84,9 @@ func refuseUnknownTopics(root *cobra.Command) {
 // run executes a command line and returns its exit status.
 func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	out := &stickyWriter{w: stdout}
-	a := &app{stdin: stdin, stdout: out, stderr: stderr}
+	a := &app{args: args, stdin: stdin, stdout: out, stderr: stderr}
 	root := a.rootCommand()
-	root.SetArgs(args)
+	root.SetArgs(cleanArgs(args))
 	parsed := false // cobra's complaints about flags and arguments come before this
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 

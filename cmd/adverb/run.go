@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -70,7 +69,7 @@ the command cannot be started, and 127 if it is not found.`,
 			case a.json:
 				return usagef("--json does not apply: the output is the command's own")
 			}
-			return a.exitAs(a.supervise(o, argv))
+			return a.exitAs(a.supervise(o, a.args[len(a.args)-len(argv):])) // not cleaned
 		},
 	}
 	f := cmd.Flags()
@@ -169,24 +168,5 @@ func (m *model) Set(text string) error {
 		return errors.New("need one of " + strings.Join(nic.ModelNames, ", "))
 	}
 	m.Model = nic.Model(i)
-	return nil
-}
-
-// chance is a flag that takes a fraction or a percentage.
-type chance float64
-
-func (c *chance) Type() string   { return "chance" }
-func (c *chance) String() string { return strconv.FormatFloat(float64(*c), 'g', -1, 64) }
-
-func (c *chance) Set(text string) error {
-	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
-	f, err := strconv.ParseFloat(number, 64)
-	if percent {
-		f /= 100
-	}
-	if err != nil || math.IsNaN(f) || f < 0 || f > 1 {
-		return errors.New("need a fraction from 0 to 1, such as 0.01, or a percentage, such as 1%")
-	}
-	*c = chance(f)
 	return nil
 }
