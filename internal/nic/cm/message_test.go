@@ -3,6 +3,7 @@ package cm
 import (
 	"bytes"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -111,8 +112,9 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if diff := cmp.Diff(m, parse(t, m.Marshal()), cmp.AllowUnexported(Message{})); diff != "" {
-			t.Errorf("the message changes when it is written and read again:\n%s", diff)
+		// cmp is too slow to call for every input.
+		if again := parse(t, m.Marshal()); !reflect.DeepEqual(m, again) {
+			t.Errorf("the message changes when it is written and read again:\n%s", cmp.Diff(m, again, cmp.AllowUnexported(Message{})))
 		}
 	})
 }

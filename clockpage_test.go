@@ -1,0 +1,42 @@
+package adverb
+
+import (
+	"math/big"
+	"testing"
+
+	"github.com/adverb-rdma/adverb/internal/clockpage"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// Whatever the clock page holds, a CQ either waits for it, or converts a stamp as unbounded
+// integers would.
+func FuzzClockPage(f *testing.F) {
+	page := clockpage.Page{Sign: 2, Nsec: 1e18, Cycles: 1<<41 - 5, Frac: 77, Mult: 1 << 31, Shift: 31, Mask: 1<<41 - 1}
+	for _, ticks := range []uint64{3, 1 << 34, 1<<41 - 6, 1<<41 - 1<<34} {
+		f.Add(dma.BytesOf(&page), ticks)
+	}
+	f.Fuzz(func(t *testing.T, b []byte, ticks uint64) {
+		p := dma.Decode[clockpage.Page](b)
+		c := converter{page: &p, seq: noSnapshot}
+		if ready := p.Sign%2 == 0 && p.Mult != 0 && p.Shift < 64; c.refresh() != ready {
+			t.Fatalf("%+v is taken for ready: %v", p, !ready)
+		} else if !ready {
+			return
+		}
+		wide := func(v uint64) *big.Int { return new(big.Int).SetUint64(v) }
+		cycles, frac, sign := (ticks-p.Cycles)&p.Mask, wide(p.Frac), big.NewInt(1)
+		if cycles > p.Mask/2 {
+			cycles, sign = (p.Cycles-ticks)&p.Mask, big.NewInt(-1)
+		}
+		ns := new(big.Int).Mul(wide(cycles), wide(uint64(p.Mult)))
+		if ns.Add(ns, frac.Mul(frac, sign)); ns.Sign() < 0 {
+			ns.SetInt64(0)
+		}
+		want := ns.Add(wide(p.Nsec), ns.Mul(sign, ns.Rsh(ns, uint(p.Shift))))
+		wcs := []verbs.WC{{Flags: verbs.WCTicks, Stamp: verbs.Stamp{Ticks: ticks}}}
+		if c.convert(wcs); wcs[0].Flags&verbs.WCTime == 0 || want.IsInt64() && wcs[0].Stamp.UnixNano != want.Int64() {
+			t.Fatalf("with %+v, got %+v, want %v", p, wcs[0], want)
+		}
+	})
+}
