@@ -48,7 +48,8 @@ func (q *qp) Complete(c *engine.Completion) {
 // flushChain makes the error CQE of WQE n stand for all that have been posted behind
 // it, as Tavor does. It returns how many lists begin among those.
 func (w *workQueue) flushChain(n uint64) uint16 {
-	for w.ctx.polled && w.follow(nil) {
+	if w.ctx.polled {
+		w.followAll(nil)
 	}
 	for w.flushed = w.rung; w.taken < w.rung; {
 		w.advance()

@@ -169,6 +169,25 @@ func TestSamplesSucceed(t *testing.T) {
 	}
 }
 
+// A polled Tavor finds its work by the links, which a program may have left in a circle.
+func TestCircleOfLinksEnds(t *testing.T) {
+	const polledTavor variant = 2
+	for name, begins := range map[string]uint32{"one list": 0, "many lists": mthca.MTHCA_NEXT_DBD} {
+		t.Run(name, func(t *testing.T) {
+			var rings []byte
+			for slot := range uint32(8) { // of receives, and then of sends
+				rings = slices.Concat(rings, words((slot&4|(slot+1)&3)*64|1, begins|2), make([]byte, 56))
+			}
+			onBench(t, polledTavor, func(b *bench) {
+				must.OK(b.create(usual))
+				b.play(rings, slices.Concat(step(ringSend, 1, 0), step(settle, 0, 0), step(ringSend, 1, 0)))
+				must.Hold(len(b.completions) > 0 && isError(&b.completions[0]), "got %+v, want a failure", b.completions)
+				b.destroy()
+			})
+		})
+	}
+}
+
 // Whatever the rings, records and doorbells say, the NIC comes to rest, writes only where it
 // may, and names a slot of the right ring in each CQE.
 func FuzzRings(f *testing.F) {

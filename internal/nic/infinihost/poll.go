@@ -58,11 +58,20 @@ func (q *qp) findSends(hint *link) {
 			}
 			return q.inferLink(wqe)
 		}
-		for w.follow(restore) {
-		}
+		w.followAll(restore)
 	}
 	if w.rung != before {
 		q.Engine.Doorbell()
+	}
+}
+
+// followAll rings all that has been posted: at most the rest of a list that has failed, and a
+// full ring behind it. Links that go on for longer are a circle.
+func (w *workQueue) followAll(restore func(wqe []byte) link) {
+	for range 2 * w.slots() {
+		if !w.follow(restore) {
+			return
+		}
 	}
 }
 

@@ -31,7 +31,7 @@ func (q *qp) NextRecv(r *engine.Receive) bool {
 	case w.taken != w.rung:
 	case q.ctx.arbel:
 		q.countReceives()
-	case q.ctx.polled:
+	case q.ctx.polled && !q.recvCQ.dead: // links that form a circle would be flushed for ever
 		w.follow(nil)
 	}
 	if w.taken == w.rung {
