@@ -13,7 +13,7 @@ import (
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// In these tests a goroutine plays the card, and shares nothing with the provider but the
+// Where a goroutine plays the card, it shares nothing with the provider but the
 // protocol's own words. So the race detector sees a wrong order however the two run.
 
 func TestRecordFollowsTheRequest(t *testing.T) {
@@ -62,5 +62,27 @@ func TestCQEIsReadBetweenItsOwnerByteAndTheRecord(t *testing.T) {
 		if card.Wait(); wcs[0].ID != 1 || wcs[0].Len != 8 {
 			t.Errorf("got %+v", wcs[0])
 		}
+	}
+}
+
+func TestDoorbellFollowsTheRecord(t *testing.T) {
+	for _, more := range [][]verbs.SGE{nil, {bufB}} {
+		r, counted := newRig(t, rigConfig{}), uint32(0)
+		r.uar.WriteTrap = func(int, uint64) { counted = mellanox.BE32(*r.sq.record) }
+		r.sq.doorbell = newDoorbell(r.uar, 0, 0, testBFSize)
+		if r.send(t, verbs.SendWR{Op: verbs.OpSend, Buf: bufA, More: more}); counted != 1 {
+			t.Errorf("the record was at %d when the doorbell rang", counted)
+		}
+	}
+}
+
+func TestCQEOfTheLastLapIsNotReady(t *testing.T) {
+	r := newRig(t, rigConfig{})
+	for range 3 * r.cq.size {
+		if r.cq.Ready() {
+			t.Fatalf("entry %d is ready before it is written", r.cq.next)
+		}
+		r.complete(abi.MLX5_CQE_REQ, testQPN, 0)
+		r.cq.next++
 	}
 }
