@@ -80,7 +80,7 @@ func (cq *CQ) decode(e *core.WC, wc *verbs.WC) bool {
 	if qp == nil {
 		return false
 	}
-	*wc = verbs.WC{QPN: e.QPNum, Status: verbs.Status(e.Status), Op: verbs.OpRecv}
+	*wc = verbs.WC{QPN: e.QPNum, Status: statusOf(e.Status), Op: verbs.OpRecv}
 	switch {
 	case ticket.Side() == provider.Send:
 		if !qp.sq.retire(ticket.Num(), wc) {
@@ -108,6 +108,9 @@ func (cq *CQ) decode(e *core.WC, wc *verbs.WC) bool {
 	}
 	return true
 }
+
+// statusOf keeps a code that is too large for a Status from passing for success.
+func statusOf(code uint32) verbs.Status { return verbs.Status(min(code, uint32(verbs.StatusGeneral))) }
 
 // Drain implements provider.CQ.
 func (cq *CQ) Drain(to []verbs.WC) []verbs.WC {

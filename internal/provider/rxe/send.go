@@ -120,7 +120,7 @@ func (sq *sendQueue) retire(n uint32, wc *verbs.WC) bool {
 	// The kernel fails the QP before it completes a request that it could not send,
 	// so that one is flushed with the rest. The cause is still in its slot.
 	if cause := dma.View[abi.SendWQE](sq.ring.entry(n)).Status; wc.Status == verbs.StatusFlushed && cause != core.IBV_WC_SUCCESS {
-		wc.Status = verbs.Status(cause)
+		wc.Status = statusOf(cause)
 	}
 	return sq.ledger.RetireThrough(&n, wc)
 }

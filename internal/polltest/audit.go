@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/adverb-rdma/adverb/internal/provider"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -125,14 +124,3 @@ func (a *Audit) Finish() {
 		a.tb.Fatalf("the sends %v and the receives %v never completed", a.sends, a.receives)
 	}
 }
-
-// IdleKernel returns a context on which every command succeeds, and does nothing.
-func IdleKernel(tb testing.TB) *uverbs.Context {
-	ctx := &uverbs.Context{File: idleFile{}}
-	tb.Cleanup(ctx.Space.ReleaseAll)
-	return ctx
-}
-
-type idleFile struct{ uverbs.File }
-
-func (idleFile) Ioctl([]byte) error { return nil }
