@@ -54,7 +54,7 @@ func (cq *CQ) wait(ctx context.Context, wcs []verbs.WC) (int, error) {
 		case errors.Is(err, errBriefly):
 			// A completion is there, so no event will come for it.
 			busy++
-			pause(ctx, busy)
+			cq.pause(ctx, busy)
 			continue
 		case n != 0 || err != nil:
 			return n, err
@@ -92,7 +92,7 @@ func (cq *CQ) wake() {
 
 // pause lets the writer of the clock page finish. It needs nanoseconds, unless it
 // has been preempted.
-func pause(ctx context.Context, tries int) {
+func (cq *CQ) pause(ctx context.Context, tries int) {
 	const yields = 16
 	if tries <= yields {
 		runtime.Gosched()
@@ -102,6 +102,7 @@ func pause(ctx context.Context, tries int) {
 	defer timer.Stop()
 	select {
 	case <-timer.C:
+	case <-cq.wakeup:
 	case <-ctx.Done():
 	}
 }
