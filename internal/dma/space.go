@@ -6,7 +6,6 @@ package dma
 import (
 	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"unsafe"
 )
@@ -29,6 +28,7 @@ var roots sync.Map
 type Buffer struct {
 	Bytes  []byte
 	addr   uint64
+	place  int // among the buffers at addr
 	space  *Space
 	pinner runtime.Pinner
 }
@@ -63,6 +63,7 @@ func (s *Space) Pin(b []byte) *Buffer {
 		s.buffers = make(map[uint64][]*Buffer)
 		roots.Store(s, nil)
 	}
+	buf.place = len(s.buffers[buf.addr])
 	s.buffers[buf.addr] = append(s.buffers[buf.addr], buf)
 	return buf
 }
@@ -84,13 +85,13 @@ func (b *Buffer) Release() {
 
 func (s *Space) release(b *Buffer) {
 	same := s.buffers[b.addr]
-	i := slices.Index(same, b)
-	if i < 0 {
+	if b.place >= len(same) || same[b.place] != b {
 		return
 	}
 	b.pinner.Unpin()
-	if len(same) > 1 {
-		s.buffers[b.addr] = slices.Delete(same, i, i+1)
+	if last := len(same) - 1; last > 0 {
+		same[b.place], same[last].place = same[last], b.place
+		same[last], s.buffers[b.addr] = nil, same[:last]
 		return
 	}
 	delete(s.buffers, b.addr)
