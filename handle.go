@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -135,14 +134,21 @@ func (h *handle) markClosed() error {
 		h.closed = true
 		return nil
 	}
-	const shown = 8
-	users := slices.SortedFunc(maps.Keys(h.users), func(a, b *handle) int { return cmp.Compare(a.id, b.id) })
+	// A program may try after each user that it closes, so do not sort thousands.
+	const sorted, shown = 32, 8
+	var users []*handle
+	for u := range h.users {
+		if users = append(users, u); len(users) == sorted {
+			break
+		}
+	}
+	slices.SortFunc(users, func(a, b *handle) int { return cmp.Compare(a.id, b.id) })
 	var names []string
 	for _, u := range users[:min(len(users), shown)] {
 		names = append(names, u.label)
 	}
 	if len(users) > shown {
-		names = append(names, fmt.Sprintf("and %d more", len(users)-shown))
+		names = append(names, fmt.Sprintf("and %d more", len(h.users)-shown))
 	}
 	return fmt.Errorf("%w (close what uses it first: %s)", syscall.EBUSY, strings.Join(names, ", "))
 }
