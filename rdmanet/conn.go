@@ -43,7 +43,7 @@ type Conn struct {
 	reader, writer side
 	queue          sendQueue
 	transfers      waitQueue
-	regions        []*Region
+	regions        regionIndex
 	watchdog       watchdog
 	polling
 	wcs [16]verbs.WC // for whoever polls

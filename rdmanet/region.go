@@ -2,7 +2,6 @@ package rdmanet
 
 import (
 	"net"
-	"slices"
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -35,7 +34,7 @@ func (c *Conn) Register(p []byte, access verbs.Access) (*Region, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.regions = append(c.regions, r)
+	c.regions.add(r)
 	return r, nil
 }
 
@@ -67,21 +66,10 @@ func (r *Region) Remote(off, n int) verbs.RemoteBuf { return r.mr.Remote(off, n)
 func (r *Region) Close() error {
 	c := r.conn
 	c.mu.Lock()
-	c.regions = slices.DeleteFunc(c.regions, func(other *Region) bool { return other == r })
+	c.regions.remove(r)
 	for r.users > 0 {
 		c.sleep(&c.transfers)
 	}
 	c.mu.Unlock()
 	return c.wrap("deregister", c.link.deregister(r.mr))
-}
-
-// regionOf returns a region that holds p and has that access, or nil. It needs mu.
-func (c *Conn) regionOf(p []byte, access verbs.Access) *Region {
-	start := dma.AddrOf(p)
-	for _, r := range c.regions {
-		if r.start <= start && start+uint64(len(p)) <= r.end && r.access&access == access {
-			return r
-		}
-	}
-	return nil
 }

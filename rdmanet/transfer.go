@@ -86,7 +86,7 @@ func (c *Conn) transferInRegion(ctx context.Context, t *transfer, p []byte, acce
 	if err := cmp.Or(c.transferErr(), ctx.Err()); err != nil || len(p) == 0 {
 		return false, err
 	}
-	if t.region = c.regionOf(p, access); t.region == nil {
+	if t.region = c.regions.find(dma.AddrOf(p), len(p), access); t.region == nil {
 		return false, nil
 	}
 	t.off = int(dma.AddrOf(p) - t.region.start)
