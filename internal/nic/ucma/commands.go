@@ -100,15 +100,14 @@ func getEvent(c *call, req *abi.GetEvent) error {
 	switch {
 	case c.out < dma.SizeOf[abi.EventResp]()-eventTailLen:
 		return syscall.ENOSPC
-	case len(f.events) == 0:
+	case f.events.Len() == 0:
 		return syscall.EAGAIN
 	}
-	e := f.events[0]
+	e := f.events.Front().Value.(*event)
 	if err := respond(c, req.Response, &e.resp, eventTailLen); err != nil {
 		return err
 	}
-	f.events[0], f.events = nil, f.events[1:]
-	f.setReady(len(f.events) > 0)
+	f.take(e.owner, 1)
 	if e.owner.reported++; e.child != nil {
 		e.owner.unread--
 	}

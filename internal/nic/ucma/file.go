@@ -1,7 +1,7 @@
 package ucma
 
 import (
-	"slices"
+	"container/list"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
@@ -21,7 +21,7 @@ type Caller interface {
 // A File is an open rdma_cm file: some IDs, and the queue of their events.
 type File struct {
 	host     *Host
-	events   []*event
+	events   list.List // of *event
 	setReady func(bool)
 	closed   bool
 }
@@ -43,7 +43,7 @@ func (h *Host) Open(setReady func(bool)) *File { return &File{host: h, setReady:
 func (f *File) Close() {
 	f.host.port.Enter()
 	defer f.host.port.Leave()
-	f.closed, f.events = true, nil
+	f.closed = true
 	for _, x := range f.host.ids {
 		if x.file == f {
 			x.destroy()
@@ -52,23 +52,24 @@ func (f *File) Close() {
 }
 
 func (f *File) post(e *event) {
-	f.events = append(f.events, e)
+	e.owner.events = append(e.owner.events, f.events.PushBack(e))
 	f.setReady(true)
 }
 
-// withdraw removes the events of an ID, and returns them.
-func (f *File) withdraw(x *id) (taken []*event) {
-	f.events = slices.DeleteFunc(f.events, func(e *event) bool {
-		if e.owner == x {
-			taken = append(taken, e)
-		}
-		return e.owner == x
-	})
-	if taken != nil {
-		f.setReady(len(f.events) > 0)
+// take removes the n oldest events of an ID, and returns them.
+func (f *File) take(x *id, n int) (taken []*event) {
+	for _, place := range x.events[:n] {
+		taken = append(taken, f.events.Remove(place).(*event))
+	}
+	clear(x.events[:n])
+	if x.events = x.events[n:]; n > 0 && !f.closed {
+		f.setReady(f.events.Len() > 0)
 	}
 	return taken
 }
+
+// withdraw takes all the events of an ID.
+func (f *File) withdraw(x *id) []*event { return f.take(x, len(x.events)) }
 
 func (f *File) newID(uid uint64, space uint16, transport verbs.QPType) *id {
 	// librdmacm keeps its IDs in a table of this many. Counting on, rather than taking

@@ -1,6 +1,7 @@
 package ucma
 
 import (
+	"container/list"
 	"net/netip"
 	"syscall"
 
@@ -32,8 +33,9 @@ type id struct {
 	host      *Host
 	file      *File
 	num       uint32
-	uid       uint64 // zero until a request is accepted, and so long it has no events
-	reported  uint32 // events that the client has read
+	uid       uint64          // zero until a request is accepted, and so long it has no events
+	events    []*list.Element // its places in the file's queue
+	reported  uint32          // events that the client has read
 	space     uint16
 	transport verbs.QPType
 

@@ -181,7 +181,7 @@ func TestFloodMeetsTheBacklog(t *testing.T) {
 	}
 	want := func(events, conns int) {
 		t.Helper()
-		if gotEvents, gotConns := len(p.files[0].events), p.host.manager.Len(); gotEvents != events || gotConns != conns {
+		if gotEvents, gotConns := p.files[0].events.Len(), p.host.manager.Len(); gotEvents != events || gotConns != conns {
 			t.Fatalf("there are %d events and %d connections, want %d and %d", gotEvents, gotConns, events, conns)
 		}
 	}
@@ -278,8 +278,8 @@ func FuzzCommands(f *testing.F) {
 			}
 			p.entered(func() { p.host.port.Advance(time.Duration(pick>>1) * time.Second) })
 			for i, file := range p.files {
-				if p.ready[i] != (len(file.events) > 0) {
-					t.Fatalf("file %d has %d events, and its readiness is %v", i, len(file.events), p.ready[i])
+				if p.ready[i] != (file.events.Len() > 0) {
+					t.Fatalf("file %d has %d events, and its readiness is %v", i, file.events.Len(), p.ready[i])
 				}
 			}
 			stream = cmd[n:]
