@@ -74,9 +74,9 @@ func build(cfg Config) (*NIC, error) {
 	if err := cmp.Or(cfg.fitModel(), cfg.check()); err != nil {
 		return nil, err
 	}
-	id := serial.Add(1) - 1
-	for uverbs.SoftDevice(defaultName(id)) != nil { // a user has chosen it
-		id = serial.Add(1) - 1
+	id, err := cfg.nextID()
+	if err != nil {
+		return nil, err
 	}
 	guid := 0x02ad_0000_0000_0001 + uint64(id)<<8
 	if cfg.Wire { // Linux tells its peers' connections apart by GUID, so two processes' must differ
@@ -144,6 +144,28 @@ func invalid(format string, args ...any) error {
 
 func defaultName(id uint32) string { return fmt.Sprintf("soft%d", id) }
 
+// defaultAddrs is the hosts of 198.18.0.0/15, which is set aside for tests of network devices.
+const defaultAddrs = 1<<17 - 2
+
+func defaultAddr(id uint32) netip.Addr {
+	const network = 198<<24 | 18<<16
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, network+1+id%defaultAddrs)))
+}
+
+// nextID returns a serial number whose name and address are free. A user may have chosen
+// either, and the addresses come round again.
+func (cfg *Config) nextID() (uint32, error) {
+	needsAddr := !cfg.Addr.IsValid() && !cfg.InfiniBand
+	for range defaultAddrs {
+		id := serial.Add(1) - 1
+		taken := needsAddr && cmp.Or(cfg.Fabric, sharedFabric).Has(verbs.GIDFromAddr(defaultAddr(id)))
+		if !taken && uverbs.SoftDevice(defaultName(id)) == nil {
+			return id, nil
+		}
+	}
+	return 0, fmt.Errorf("the fabric's %d default addresses are taken; set Addr: %w", defaultAddrs, syscall.EADDRNOTAVAIL)
+}
+
 func (cfg *Config) setDefaults(id uint32, guid uint64) {
 	if cfg.Name == "" {
 		cfg.Name = defaultName(id)
@@ -158,9 +180,8 @@ func (cfg *Config) setDefaults(id uint32, guid uint64) {
 		cfg.Addr = cfg.Addr.Unmap()
 	case cfg.InfiniBand:
 		cfg.Addr = netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64([]byte{0xfe, 0x80, 7: 0}, guid)))
-	default: // 198.18.0.0/15 is set aside for tests of network devices
-		const network, hosts = 198<<24 | 18<<16, 1<<17 - 2
-		cfg.Addr = netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, network+1+id%hosts)))
+	default:
+		cfg.Addr = defaultAddr(id)
 	}
 }
 

@@ -32,6 +32,13 @@ func NewFabric() *Fabric {
 	return &Fabric{byGID: make(map[verbs.GID]*Port), byLID: make(map[uint16]*Port)}
 }
 
+// Has reports whether a port has the address. The caller is outside Enter.
+func (f *Fabric) Has(gid verbs.GID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.byGID[gid] != nil
+}
+
 const (
 	// runBudget is the work that one caller does before it leaves the rest to a
 	// goroutine: about a thousand short packets or 4 MiB.

@@ -21,7 +21,9 @@ type link struct {
 
 	held      *roce.Packet // waits to be overtaken
 	heldUntil time.Duration
-	delayed   queue[delayedPacket]
+
+	delayed      queue[delayedPacket]
+	delayedBytes int
 
 	inbox      queue[*roce.Packet] // of a manual port
 	inboxBytes int
@@ -32,10 +34,16 @@ type delayedPacket struct {
 	due    time.Duration
 }
 
-const (
-	longestHold   = 500 * time.Microsecond
-	maxInboxBytes = 256 << 20
-)
+const longestHold = 500 * time.Microsecond
+
+// maxHeld bounds the bytes that wait in a manual port's inbox, beyond which packets
+// are lost, and those that a port with latency has under way, beyond which it waits.
+const maxHeld = 256 << 20
+
+func sizeHeld(train *roce.Packet) int {
+	const overhead = 256 // about a Packet and its slot
+	return overhead + len(train.Payload)
+}
 
 // SetFaults replaces the faults, and restarts their random sequence.
 func (p *Port) SetFaults(f Faults) {
@@ -94,11 +102,15 @@ func (p *Port) releaseHeld() {
 }
 
 func (p *Port) carry(train *roce.Packet) {
-	if p.cfg.Latency > 0 {
+	switch {
+	case p.cfg.Latency == 0:
+		p.deliver(train)
+	case p.delayedBytes >= 2*maxHeld: // answers do not wait, so they need a bound too
+		p.counters.Lost += uint64(train.Count())
+	default:
 		p.delayed.push(delayedPacket{train.Clone(), p.Now() + p.cfg.Latency})
-		return
+		p.delayedBytes += sizeHeld(train)
 	}
-	p.deliver(train)
 }
 
 func (p *Port) releasePackets(now time.Duration) {
@@ -106,7 +118,9 @@ func (p *Port) releasePackets(now time.Duration) {
 		p.releaseHeld()
 	}
 	for p.delayed.n > 0 && p.delayed.at(0).due <= now {
-		p.deliver(p.delayed.pop().packet)
+		train := p.delayed.pop().packet
+		p.delayedBytes -= sizeHeld(train)
+		p.deliver(train)
 	}
 }
 
@@ -124,11 +138,11 @@ func (p *Port) deliver(train *roce.Packet) {
 		peer.touch()
 	}
 	switch {
-	case peer == nil || peer.down || train.Longest() > int(peer.cfg.MTU) || peer.inboxBytes > maxInboxBytes:
+	case peer == nil || peer.down || train.Longest() > int(peer.cfg.MTU) || peer.inboxBytes >= maxHeld:
 		p.counters.Lost += uint64(train.Count())
 	case peer.cfg.Manual:
 		peer.inbox.push(train.Clone())
-		peer.inboxBytes += costOfPacket + len(train.Payload)
+		peer.inboxBytes += sizeHeld(train)
 	default:
 		peer.receive(train)
 	}

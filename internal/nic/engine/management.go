@@ -11,7 +11,7 @@ import (
 const (
 	managementQPN  = 1
 	managementQKey = 0x80010000
-	maxOutbox      = 1 << 14
+	maxOutbox      = 1 << 17 // a farewell from every connection
 )
 
 // management is QP 1.

@@ -98,6 +98,10 @@ func NewPort(cfg Config) (*Port, error) {
 
 // Close takes the port off the fabric. Its QPs must be closed already.
 func (p *Port) Close() {
+	// One run's budget does not cover the farewells of thousands of connections.
+	for p.outbox.n > 0 && !p.cfg.Manual {
+		p.transmit(p.outbox.pop())
+	}
 	_ = p.SetGIDs(nil) // no address, so no clash
 	if p.fabric.byLID[p.lid] == p {
 		delete(p.fabric.byLID, p.lid)

@@ -44,7 +44,9 @@ func (p *Port) work() bool {
 	return true
 }
 
-func (p *Port) maySend() bool { return p.senders.n > 0 && p.inFlight < p.window }
+func (p *Port) maySend() bool {
+	return p.senders.n > 0 && p.inFlight < p.window && p.delayedBytes < maxHeld
+}
 
 func (p *Port) hasWork() bool { return p.responders.n > 0 || p.outbox.n > 0 || p.maySend() }
 
@@ -116,7 +118,7 @@ func (p *Port) Step() bool {
 	p.touch()
 	if p.inbox.n > 0 {
 		packet := p.inbox.pop()
-		p.inboxBytes -= costOfPacket + len(packet.Payload)
+		p.inboxBytes -= sizeHeld(packet)
 		p.receive(packet)
 		return true
 	}

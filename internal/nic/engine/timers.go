@@ -28,6 +28,7 @@ const (
 	sweepPerPoll = 8
 	firstSweep   = time.Millisecond
 	slowestSweep = 100 * time.Millisecond
+	sweepPerQP   = 2 * time.Microsecond // keeps sweeps to a small part of the time, however many have failed
 )
 
 // These keep Now and every deadline from overflowing.
@@ -159,7 +160,7 @@ func (p *Port) Armed() {
 
 func (p *Port) planSweep(after time.Duration) {
 	if !p.cfg.Manual {
-		p.sweepEvery, p.sweepAt = after, p.Now()+after
+		p.sweepEvery, p.sweepAt = after, p.Now()+max(after, time.Duration(len(p.failed))*sweepPerQP)
 		p.touch()
 	}
 }
