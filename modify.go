@@ -126,6 +126,11 @@ func (qp *QP) plan(v *qpView, a *verbs.QPAttr, mask verbs.QPAttrMask) (path *uve
 			return nil, err
 		}
 	}
+	if mask&verbs.AttrPKeyIndex != 0 && v.port.PKeys > 0 {
+		if err := inRange("PKeyIndex", int(a.PKeyIndex), 0, v.port.PKeys-1); err != nil {
+			return nil, err
+		}
+	}
 	if mask&(verbs.AttrPath|verbs.AttrMTU) != 0 {
 		if err := qp.relocate(v); err != nil {
 			return nil, err

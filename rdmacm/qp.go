@@ -28,7 +28,11 @@ func (x *id) makeQP() (qp *adverb.QP, made []func() error, err error) {
 	for cq, depth := range map[**adverb.CQ]int{&config.SendCQ: config.SendDepth, &config.RecvCQ: config.RecvDepth} {
 		// A provider may grant a QP several times the depth that it asked for.
 		const slack, defaultDepth = 4, 128
-		if *cq, err = dev.NewCQ(adverb.CQConfig{Depth: min(slack*cmp.Or(max(depth, 0), defaultDepth), dev.Info().Limits.MaxCQDepth)}); err != nil {
+		limits := dev.Info().Limits
+		if depth <= 0 || depth > limits.MaxQPDepth { // NewQP says what is wrong with it
+			depth = defaultDepth
+		}
+		if *cq, err = dev.NewCQ(adverb.CQConfig{Depth: min(slack*depth, limits.MaxCQDepth)}); err != nil {
 			return nil, made, err
 		}
 		made = append(made, (*cq).Close)

@@ -34,6 +34,12 @@ func (c *Context) gone() bool {
 		Out(abi.UVERBS_ATTR_CORE_OUT, make([]byte, dma.SizeOf[abi.QueryPortResp]()))), syscall.EIO)
 }
 
+// A FullError is ENOMEM with its cause, which a device in this process can give.
+type FullError string
+
+func (e FullError) Error() string { return string(e) + ": " + syscall.ENOMEM.Error() }
+func (FullError) Unwrap() error   { return syscall.ENOMEM }
+
 // ExplainPin adds the way out to an error from a command that pins size bytes.
 func ExplainPin(err error, size int) error {
 	limit, limited := memlockLimit()
@@ -41,6 +47,9 @@ func ExplainPin(err error, size int) error {
 }
 
 func explainPin(err error, size, limit uint64, limited bool) error {
+	if _, explained := errors.AsType[FullError](err); explained {
+		return err
+	}
 	switch full := errors.Is(err, syscall.ENOMEM); {
 	case limited && (full || limit == 0 && errors.Is(err, syscall.EPERM)):
 		return fmt.Errorf("%w (this locks %s of memory, and the memlock limit is %s for the whole process; raise ulimit -l)", err, Size(size), Size(limit))

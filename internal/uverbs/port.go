@@ -17,6 +17,7 @@ type Port struct {
 	verbs.PortInfo
 	NeedsGRH bool // every path must have a global route header
 	GIDSlots int  // rows of its GID table; 0 on Ethernet without RoCE
+	PKeys    int  // rows of its P_Key table; 0 on iWARP
 }
 
 var (
@@ -37,7 +38,7 @@ func (c *Context) QueryPort(n int) (Port, error) {
 			LID: r.LID, LMC: r.LMC, Rate: lanes[r.ActiveWidth] * laneMbps[r.ActiveSpeed] * 1e6,
 		},
 		NeedsGRH: r.Flags&abi.IB_UVERBS_QPF_GRH_REQUIRED != 0,
-		GIDSlots: int(r.GIDTblLen),
+		GIDSlots: int(r.GIDTblLen), PKeys: int(r.PKeyTblLen),
 	}
 	p.MaxMTU = max(p.MaxMTU, p.MTU) // siw gives the least for an interface that has no limit
 	if r.LinkLayer == abi.IBV_LINK_LAYER_ETHERNET {

@@ -1,8 +1,11 @@
 package driver
 
 import (
+	"fmt"
 	"math"
 	"syscall"
+
+	"github.com/adverb-rdma/adverb/internal/uverbs"
 )
 
 // kind is a class of object. Each may use only those after it, which is the
@@ -43,10 +46,13 @@ func (d *Device) limit(k kind) uint32 {
 	return [numKinds]uint32{a.MaxAH, a.MaxMW, a.MaxQP, a.MaxSRQ, a.MaxCQ, a.MaxMR, a.MaxPD, math.MaxUint32}[k]
 }
 
-// roomFor is checked before an object is made.
+var kindNames = [numKinds]string{"AHs", "memory windows", "QPs", "SRQs", "CQs", "MRs", "PDs", "objects of its own"}
+
+// roomFor is checked before an object is made. A client in another process gets
+// only the errno, as from Linux.
 func (c *Call) roomFor(k kind) error {
 	if d := c.File.Device; d.counts[k] >= d.limit(k) {
-		return syscall.ENOMEM
+		return uverbs.FullError(fmt.Sprintf("the device has %d %s, which is its limit", d.counts[k], kindNames[k]))
 	}
 	return nil
 }

@@ -1,9 +1,11 @@
 package mem
 
 import (
+	"fmt"
 	"syscall"
 
 	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
 )
 
 // InProcess is the Space of a client in this process. Only what the client has
@@ -33,6 +35,11 @@ func (s InProcess) Write(addr uint64, b []byte) error {
 
 // Pin implements Space.
 func (s InProcess) Pin(addr, n uint64, writable bool) (Region, error) {
+	// A mapping may be of any size until it is touched, and touching this would get
+	// the process killed.
+	if total := hostMemory(); n > total {
+		return Region{}, uverbs.FullError(fmt.Sprintf("the host has only %d MiB of memory to pin", total>>20))
+	}
 	b, ok := s.Pinned.Resolve(addr, n)
 	if !ok || !accessible(b, writable) {
 		return Region{}, syscall.EFAULT

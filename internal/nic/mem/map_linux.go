@@ -1,6 +1,9 @@
 package mem
 
 import (
+	"math"
+	"sync"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -55,3 +58,12 @@ func accessible(b []byte, writable bool) bool {
 	_, _, errno := unix.Syscall(unix.SYS_MADVISE, 0, 0, advice)
 	return errno != 0
 }
+
+// hostMemory returns the bytes of RAM.
+var hostMemory = sync.OnceValue(func() uint64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return math.MaxUint64
+	}
+	return uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // it has 32 bits on some systems
+})

@@ -15,11 +15,13 @@ import (
 type Config struct {
 	Source verbs.Source
 	// Depth is the largest burst of probes that loses none to a full queue.
-	// Zero means 1024.
+	// Zero means defaultDepth.
 	Depth int
 }
 
-func (c Config) depth() int { return cmp.Or(c.Depth, 1024) }
+const defaultDepth = 1024
+
+func (c Config) depth() int { return cmp.Or(c.Depth, defaultDepth) }
 
 // Each request has a small slot of its own for the part of a message that is
 // read. Padding comes from one shared run of zeros and lands in one shared sink,

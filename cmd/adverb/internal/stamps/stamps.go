@@ -35,7 +35,7 @@ func ReadSnapshot(r io.Reader) (verbs.Clock, error) {
 	case err != nil:
 		return verbs.Clock{}, err
 	case len(b) > limit:
-		return verbs.Clock{}, errors.New("it is far too long for a clock snapshot")
+		return verbs.Clock{}, fmt.Errorf("it has more than %d KiB, which is far too long for a clock snapshot", limit>>10)
 	case len(bytes.TrimSpace(b)) == 0:
 		return verbs.Clock{}, errors.New("it is empty")
 	}
@@ -130,7 +130,7 @@ func Read(r io.Reader, hex bool) iter.Seq2[uint64, error] {
 			}
 		}
 		if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(0, fmt.Errorf("line %d is far too long: give one stamp a line, as text", n))
+			yield(0, fmt.Errorf("line %d is far too long, at %d KiB or more: give one stamp a line, as text", n, bufio.MaxScanTokenSize>>10))
 		} else if err != nil {
 			yield(0, err)
 		}
