@@ -21,7 +21,8 @@ func (qp *QP) Modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 
 // Reset moves the QP to RESET, from which Connect works again. It keeps the
 // completions and flushes the requests, as Close does. The peer must be reset too.
-// On iWARP it gives errors.ErrUnsupported.
+// On iWARP it gives errors.ErrUnsupported. A QP whose CQ has overrun cannot be
+// connected again.
 func (qp *QP) Reset() error {
 	return qp.h.do(fmt.Sprintf("reset QP %#x", qp.num), func() error {
 		return qp.modify(verbs.QPAttr{State: verbs.StateReset}, verbs.AttrState)
@@ -58,6 +59,10 @@ func (qp *QP) modify(attr verbs.QPAttr, mask verbs.QPAttrMask) error {
 		return err
 	}
 	resetting := mask&verbs.AttrState != 0 && attr.State == verbs.StateReset
+	stopping := resetting || mask&verbs.AttrState != 0 && attr.State == verbs.StateError
+	if !stopping && (qp.send.cq.flags.Load()|qp.recv.cq.flags.Load())&isOverrun != 0 {
+		return verbs.ErrOverrun // it would take messages that never complete
+	}
 	if resetting && d.info.Transport == verbs.TransportIWARP { // siw would agree, and keep the buffers
 		return fmt.Errorf("an iWARP QP serves one connection; close it and make another: %w", errors.ErrUnsupported)
 	}
