@@ -70,5 +70,8 @@ func (f *Fabric) find(r *roce.Route) *Port {
 	if r.DLID != 0 {
 		return f.byLID[r.DLID]
 	}
-	return f.byGID[r.Dst]
+	if p := f.byGID[r.Dst]; p != nil && p.lid == 0 { // RoCE does not reach InfiniBand
+		return p
+	}
+	return nil
 }
