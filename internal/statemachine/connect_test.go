@@ -13,6 +13,10 @@ func (q *qp) overrun() bool { return q.cqs[send].overrun || q.cqs[recv].overrun 
 
 // connectSome brings back a QP that is not working, with its old peer or another.
 func (m *machine) connectSome() {
+	if dead := oneOf(m, those(m.qps, func(q *qp) bool { return q.usable() && q.overrun() })...); dead != nil && m.oneIn(4) {
+		m.reset(dead)
+		m.expect(dead.real.Connect(dead.endpoint, nil), verbs.ErrOverrun)
+	}
 	fit := those(m.qps, func(q *qp) bool { return q.usable() && !q.overrun() })
 	a := oneOf(m, those(fit, func(q *qp) bool { return q.state < verbs.StateRTS || q.down[send] })...)
 	if a == nil {
@@ -84,6 +88,30 @@ func (m *machine) connect(a, b *qp, o adverb.ConnectOptions) {
 			q.mayTimeOut()
 		}
 	}
+}
+
+// windUp sends empty messages until the 16-bit counters of two idle queues are about
+// to wrap. The reference need not know of them.
+func (m *machine) windUp(q *qp) {
+	peer, n := q.peer.qp, 1<<16-m.dice.IntN(20)
+	m.logf("%v: send %d messages", q, n)
+	post := peer.real.PostRecv
+	if peer.srq != nil {
+		post = peer.srq.real.PostRecv
+	}
+	var wcs [2]verbs.WC
+	for id := range uint64(n) {
+		must.Get(post(verbs.RecvWR{ID: id}))
+		must.Get(q.real.PostSend(verbs.SendWR{ID: id, Op: verbs.OpSend}))
+		got := must.Get(q.cqs[send].real.Poll(wcs[:1])) + must.Get(peer.cqs[recv].real.Poll(wcs[1:]))
+		if got != 2 || wcs[0].ID != id || wcs[1].ID != id || wcs[0].Err() != nil || wcs[1].Err() != nil {
+			must.Fail("message %d gave %d completions: %+v", id, got, wcs)
+		}
+	}
+	for _, psn := range m.psns {
+		m.psns = append(m.psns, psn+uint32(n))
+	}
+	m.count("QP wound up to its counters' wrap")
 }
 
 // psnGap is more packets than a connection can send.

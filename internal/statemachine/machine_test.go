@@ -106,6 +106,9 @@ func (m *machine) begin() {
 	for range 1 + m.dice.IntN(2) {
 		m.createPair()
 	}
+	if q := m.qps[0]; m.pace == instant && !m.cramped && q.peer != nil && m.oneIn(12) {
+		m.windUp(q)
+	}
 }
 
 func (m *machine) step() {

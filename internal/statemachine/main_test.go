@@ -22,7 +22,7 @@ var runFor = flag.Duration("for", 0, "run programs with fresh seeds for this lon
 
 func TestMain(m *testing.M) {
 	// The command line overrides these.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "70", "rapid.steps": "250", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "250", "rapid.nofailfile": "true"} {
 		must.OK(flag.Set(name, value))
 	}
 	if flag.Parse(); *runFor > 0 {
@@ -103,5 +103,6 @@ var mustReach = []string{
 	"stamp: ticks", "stamp: real time", "stamp: converted after half a minute", "stamp: converted while the page is busy",
 	"refused: ErrQueueFull", "refused: ErrNotReady", "refused: ErrOverrun", "refused: ErrDeviceGone", "refused: EBUSY",
 	"resize: up", "resize: down", "resize: below what is outstanding",
-	"unsignalled send retired by a later one", "batch abandoned", "QP connected again", "SRQ emptied after its QPs",
+	"unsignalled send retired by a later one", "batch abandoned", "QP connected again", "QP wound up to its counters' wrap",
+	"SRQ emptied after its QPs",
 }
