@@ -143,3 +143,18 @@ func bursts(t *testing.T, seed uint64) {
 		})
 	}
 }
+
+// A stray packet, of an old connection say, draws a NAK that takes the place of the
+// acknowledgement that the responder owes.
+func TestSequenceNakForTheNextPSNAcknowledgesAll(t *testing.T) {
+	e := newEnd(t, Config{Fabric: NewFabric(), Manual: true})
+	e.post(Request{Kind: roce.Write, SGEs: e.buf(3 * 256)})
+	e.do(func() {
+		for e.port.Step() {
+		}
+	})
+	e.answered(3, roce.NakSequence)
+	if done := e.rings.completed; len(done) != 1 || done[0].Status != verbs.StatusSuccess {
+		t.Errorf("got the completions %+v", done)
+	}
+}

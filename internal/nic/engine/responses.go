@@ -10,6 +10,12 @@ import (
 // receiveResponse is the requester's handling of what the peer answers.
 func (q *QP) receiveResponse(p *roce.Packet) {
 	at := q.acked + sequence(roce.Distance(p.PSN, uint32(q.acked)))
+	isAck := p.Kind == roce.Ack && p.Syndrome&roce.SyndromeClass == 0
+	if p.Kind == roce.Ack && p.Syndrome == roce.NakSequence && at == q.highest {
+		// The peer has had all that was sent, and then a stray packet. Its NAK may have
+		// replaced the acknowledgement.
+		at, isAck = at-1, true
+	}
 	end := at + sequence(p.Count())
 	switch {
 	case end <= q.acked:
@@ -21,7 +27,6 @@ func (q *QP) receiveResponse(p *roce.Packet) {
 		return
 	}
 	before := q.acked
-	isAck := p.Kind == roce.Ack && p.Syndrome&roce.SyndromeClass == 0
 	if isAck {
 		at = end
 	}
