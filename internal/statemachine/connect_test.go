@@ -62,7 +62,7 @@ func (m *machine) connect(a, b *qp, o adverb.ConnectOptions) {
 		ends = append(ends, q.real.Endpoint())
 	}
 	// Connect picks PSNs by chance. Where a packet of an old connection can still come,
-	// how that is taken would then differ from run to run.
+	// one in millions would then pass for a new one.
 	first := len(a.sessions)+len(b.sessions) == 2
 	for i := range ends {
 		if !first {

@@ -14,5 +14,6 @@
 //	go test ./internal/statemachine -v -run TestPrograms -timeout 0 -for 30m
 //
 // A failure prints the program, as short as rapid could make it, and the -rapid.seed
-// that gives it again.
+// that gives it again. A bubble orders timers of one instant by chance, and Connect so
+// picks PSNs, so the rare failure that hangs on those needs a few tries.
 package statemachine

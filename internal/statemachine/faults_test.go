@@ -17,6 +17,7 @@ func (m *machine) stepNIC() {
 		c := oneOf(m, m.cards...)
 		m.logf("%s: step", c.nic.Name())
 		c.nic.Step()
+		m.look()
 	}
 }
 

@@ -113,6 +113,11 @@ func (m *machine) begin() {
 
 func (m *machine) step() {
 	m.count("steps")
+	if m.pace != manual {
+		// A bubble fires timers of one instant in random order, so keep the steps' apart.
+		time.Sleep(time.Duration(1 + m.dice.IntN(100)))
+		m.look()
+	}
 	oneOf(m, m.menu...)(m)
 	m.look()
 }

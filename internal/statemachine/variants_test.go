@@ -101,19 +101,25 @@ func (n hiddenNIC) SetFaults(f softnic.Faults) { n.NIC.SetFaults(engine.Faults(f
 
 // fabric returns a function that makes NICs which reach each other.
 func (v variant) fabric(p pace) func() controls {
-	var latency time.Duration
-	if p == delayed {
-		latency = 50 * time.Microsecond
+	var made time.Duration
+	latency := func() time.Duration {
+		if made++; p == delayed {
+			return 50*time.Microsecond + 137*made // each its own, so that their timers seldom tie
+		}
+		return 0
 	}
 	if v.hidden != nil {
 		config := *v.hidden
-		config.Fabric, config.Latency, config.Manual = engine.NewFabric(), latency, p == manual
-		return func() controls { return hiddenNIC{must.Get(nic.New(config))} }
+		config.Fabric, config.Manual = engine.NewFabric(), p == manual
+		return func() controls {
+			config.Latency = latency()
+			return hiddenNIC{must.Get(nic.New(config))}
+		}
 	}
 	config := v.public
-	config.Fabric, config.Latency, config.Manual = softnic.NewFabric(), latency, p == manual
+	config.Fabric, config.Manual = softnic.NewFabric(), p == manual
 	return func() controls {
-		config.Addr = config.Addr.Next()
+		config.Addr, config.Latency = config.Addr.Next(), latency()
 		return must.Get(softnic.New(config))
 	}
 }
