@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"syscall"
 
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -25,7 +24,7 @@ const netName = "rdma"
 //   - net.ErrClosed: this end called Close.
 //   - EPIPE: a write after CloseWrite, or after the peer's Close.
 //   - ECONNRESET: the peer ended without Close, as when its process is killed.
-//   - ETIMEDOUT: the peer's host or link is dead.
+//   - ETIMEDOUT: the peer's host or link is dead. As with TCP, Timeout reports true.
 //   - EPROTO: the peer broke the protocol.
 //   - ECONNABORTED: a request failed. The error wraps its verbs.Status too.
 //   - verbs.ErrDeviceGone: this end's device was removed.
@@ -55,12 +54,6 @@ type Conn struct {
 }
 
 var _ net.Conn = (*Conn)(nil)
-
-var (
-	errPeerClosed = fmt.Errorf("the peer has closed the connection: %w", syscall.EPIPE)
-	errFinished   = fmt.Errorf("CloseWrite was called: %w", syscall.EPIPE)
-	errReset      = fmt.Errorf("the peer did not close the connection in order: %w", syscall.ECONNRESET)
-)
 
 // establish exchanges greetings. Only they show that both ends are running: the
 // connection manager's last message is never confirmed.
@@ -199,5 +192,5 @@ func (c *Conn) wrap(op string, err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // only the bare one is an end
 		return err
 	}
-	return &net.OpError{Op: op, Net: netName, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+	return opError(op, c.LocalAddr(), c.RemoteAddr(), err)
 }

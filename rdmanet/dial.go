@@ -62,10 +62,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err == nil {
 		return c, nil
 	}
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		err = ctx.Err() // OpError.Timeout does not look within a wrapper
-	}
-	return nil, &net.OpError{Op: "dial", Net: netName, Addr: literalAddr(address), Err: err}
+	return nil, opError("dial", nil, literalAddr(address), err)
 }
 
 func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, error) {
@@ -102,18 +99,3 @@ func (d *Dialer) dial(ctx context.Context, network, address string) (*Conn, erro
 	}
 	return establish(ctx, l, cm, peer, s, true)
 }
-
-// cause strips from an error of rdmacm the operation and the address, which a
-// net.OpError gives.
-func cause(err error) error {
-	if inner := errors.Unwrap(err); inner != nil {
-		return inner
-	}
-	return err
-}
-
-// literalAddr is an address as the caller wrote it.
-type literalAddr string
-
-func (literalAddr) Network() string  { return netName }
-func (a literalAddr) String() string { return string(a) }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log"
 	"net"
+	"strings"
 
 	"github.com/adverb-rdma/adverb/rdmanet"
 	"github.com/adverb-rdma/adverb/softnic"
@@ -61,30 +63,28 @@ func Example() {
 }
 
 func ExampleConn_ReadFunc() {
+	file, hash := strings.NewReader("never copied"), crc32.NewIEEE()
 	conn, stop := serve(func(c *rdmanet.Conn) error {
-		_, err := c.WriteFunc(func(p []byte) (int, error) { return copy(p, "made in place"), nil })
+		_, err := c.WriteFunc(file.Read) // the file is read where the NIC sends from
 		return err
 	})
 	defer stop()
 
-	_, err := conn.ReadFunc(func(p []byte) (int, error) {
-		fmt.Printf("%s, and read in place\n", p)
-		return len(p), nil
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	// Output: made in place, and read in place
+	n, err := conn.ReadFunc(hash.Write) // and hashed where the NIC put it
+	fmt.Println(n, hash.Sum32() == crc32.ChecksumIEEE([]byte("never copied")), err)
+	// Output: 12 true <nil>
 }
 
 func ExampleConn_ReadRemote() {
 	conn, stop := serve(func(c *rdmanet.Conn) error {
 		text := []byte("the NIC serves this")
+		// One end opens some memory, and sends its name.
 		region, err := c.Register(text, verbs.RemoteRead)
 		if err != nil {
 			return err
 		}
-		if err := binary.Write(c, binary.BigEndian, region.Remote(0, len(text))); err != nil {
+		err = binary.Write(c, binary.BigEndian, region.Remote(0, len(text)))
+		if err != nil {
 			return err
 		}
 		_, err = io.Copy(io.Discard, c) // until the peer has finished
@@ -92,12 +92,14 @@ func ExampleConn_ReadRemote() {
 	})
 	defer stop()
 
+	// The other reads three bytes of it, from the fifth on.
 	var remote verbs.RemoteBuf
-	if err := binary.Read(conn, binary.BigEndian, &remote); err != nil {
+	err := binary.Read(conn, binary.BigEndian, &remote)
+	if err != nil {
 		log.Fatal(err)
 	}
 	word := make([]byte, 3)
-	err := conn.ReadRemote(context.Background(), word, remote, 4)
+	err = conn.ReadRemote(context.Background(), word, remote, 4)
 	fmt.Println(string(word), err)
 	// Output: NIC <nil>
 }

@@ -156,6 +156,19 @@ func TestShortOutageIsSurvived(t *testing.T) {
 	})
 }
 
+// The NIC has at most 256 KiB under way, so this link carries 1.3 MB/s.
+func TestSlowLinkIsNoDeadPeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{Latency: 100 * time.Millisecond, MTU: 256}).withDefaults()
+		n.dialer.BufferSize, n.listener.BufferSize = 16<<20, 16<<20
+		client, server := n.pair(t)
+		data := noise(10, 8<<20)
+		wait := start(func() error { return cmp.Or(second(client.Write(data)), client.Close()) })
+		wantBytes(t, get(io.ReadAll(server))(t), data)
+		check(t, wait())
+	})
+}
+
 func TestCloseSaysWhatItCouldNotDeliver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := softNetwork(t, softnic.Config{}).withDefaults()

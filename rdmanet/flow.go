@@ -51,6 +51,12 @@ func (f *flow) room() uint64 {
 	return min(uint64(len(f.out))-(f.written-f.sent), f.peerRing-(f.written-f.peerRead))
 }
 
+func (f *flow) smallerRing() uint64 { return min(uint64(len(f.out)), f.peerRing) }
+
+// longestStep bounds one WRITE, since only its completion shows the watchdog that the peer
+// is alive. The send queue has room for enough such steps to fill the smaller ring.
+func (f *flow) longestStep() uint64 { return max(pieceLen, f.smallerRing()/16) }
+
 func (f *flow) unread() uint64 { return f.arrived - f.read }
 
 // A step is one message, and the WRITE that goes before it if header.placed is not zero.
@@ -78,7 +84,7 @@ func (f *flow) next() (s step, ok bool) {
 	}
 
 	s.from, s.to = f.out.offset(f.posted), int(f.posted%f.peerRing)
-	s.data = f.out.span(f.posted, min(pending, f.peerRing-uint64(s.to)))
+	s.data = f.out.span(f.posted, min(pending, f.peerRing-uint64(s.to), f.longestStep()))
 	if len(s.data) > maxPayload {
 		s.placed = uint32(len(s.data))
 	}

@@ -45,7 +45,7 @@ const ahead = 32
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	l, err := lc.listen(ctx, network, address)
 	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: netName, Addr: literalAddr(address), Err: err}
+		return nil, opError("listen", nil, literalAddr(address), err)
 	}
 	return l, nil
 }
@@ -166,5 +166,5 @@ func (l *listener) wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &net.OpError{Op: op, Net: netName, Addr: l.Addr(), Err: err}
+	return opError(op, nil, l.Addr(), err)
 }

@@ -43,9 +43,7 @@ func TestDialTimesOut(t *testing.T) {
 		defer cancel()
 		_, err := n.dialer.DialContext(ctx, "rdma", l.Addr().String())
 		wantError(t, err, context.DeadlineExceeded)
-		if e, ok := errors.AsType[net.Error](err); !ok || !e.Timeout() {
-			t.Errorf("%v is no timeout", err)
-		}
+		wantError(t, second(n.dialer.Dial("rdma", l.Addr().String())), syscall.ETIMEDOUT)
 	})
 }
 

@@ -19,7 +19,8 @@ import (
 // A rawPeer has dialled a listener, and sends whatever a test likes.
 type rawPeer struct {
 	*link
-	answer hello
+	answer    hello
+	rawAnswer []byte
 }
 
 func dialRaw(t *testing.T, n *network, l net.Listener, edit func(hello []byte) []byte) (*rawPeer, error) {
@@ -31,7 +32,7 @@ func dialRaw(t *testing.T, n *network, l net.Listener, edit func(hello []byte) [
 		return nil, err
 	}
 	t.Cleanup(func() { check(t, cm.Close()) })
-	return &rawPeer{link, get(parseHello(cm.PrivateData()))(t)}, nil
+	return &rawPeer{link, get(parseHello(cm.PrivateData()))(t), cm.PrivateData()}, nil
 }
 
 func unchanged(b []byte) []byte { return b }
@@ -40,6 +41,22 @@ func (p *rawPeer) send(t *testing.T, message []byte) {
 	get(p.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, Buf: p.outbox.SGE(0, copy(p.outbox.Bytes(), message))}))(t)
 	synctest.Wait()
 }
+
+// await returns the next completion of a kind, and drops those before it.
+func (p *rawPeer) await(t *testing.T, op verbs.Op) *verbs.WC {
+	for {
+		if wc := get(p.cq.WaitOne(t.Context()))(t); wc.Op == op {
+			return &wc
+		}
+	}
+}
+
+func (p *rawPeer) do(t *testing.T, wr verbs.SendWR) {
+	get(p.qp.PostSend(wr))(t)
+	p.await(t, wr.Op)
+}
+
+func (p *rawPeer) nextMessage(t *testing.T) []byte { return p.message(p.await(t, verbs.OpRecv)) }
 
 // acceptRaw returns a connection whose peer has greeted it with "ok".
 func acceptRaw(t *testing.T) (*rawPeer, net.Conn) {
@@ -143,9 +160,6 @@ func TestListenerJudgesTheHello(t *testing.T) {
 			if !ok || !strings.Contains(explainRefusal(rejection.PrivateData), "speaks version 1") {
 				t.Errorf("%s: got %v", name, rejection)
 			}
-		}
-		if p := get(dialRaw(t, n, l, set(4, 9, 0xff)))(t); p.answer.version != version {
-			t.Errorf("a later release was answered with version %d", p.answer.version)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -157,6 +158,11 @@ func wantError(tb testing.TB, err error, want ...error) {
 		if !errors.Is(err, w) {
 			tb.Fatalf("got the error %v, want %v", err, w)
 		}
+	}
+	// As with TCP, the Timeout method agrees with what is wrapped.
+	late := errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
+	if os.IsTimeout(err) != late {
+		tb.Fatalf("the Timeout method of %q gives %v", err, !late)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"syscall"
 	"time"
 )
 
@@ -43,7 +42,3 @@ func (s settings) complete(network string) (settings, error) {
 // ackTimeout spreads the NIC's seven tries over the peer's time. The wire rounds it up
 // to a power of two.
 func (s settings) ackTimeout() time.Duration { return s.peerTimeout / 8 }
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), syscall.EINVAL)
-}

@@ -28,7 +28,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	defer c.endTurn(&c.reader)
 	n := 0
 	for n < len(p) && c.unread() > 0 {
-		done := c.copyUnlocked(p[n:], c.in.span(c.read, min(c.unread(), c.stride(c.in))))
+		done := c.copyUnlocked(p[n:], c.in.span(c.read, min(c.unread(), stride(uint64(len(c.in))))))
 		n += done
 		c.read += uint64(done)
 		c.push()
@@ -138,7 +138,7 @@ func (c *Conn) startWrite() error {
 
 func (c *Conn) awaitRoom() ([]byte, error) {
 	c.await(&c.writer.waitQueue, c.writable)
-	return c.out.span(c.written, min(c.room(), c.stride(c.out))), c.writeErr()
+	return c.out.span(c.written, min(c.room(), stride(c.smallerRing()))), c.writeErr()
 }
 
 func (c *Conn) writable() bool { return c.room() > 0 && c.cause == nil || c.writeErr() != nil }
@@ -173,9 +173,9 @@ func (c *Conn) commit(n int) error {
 	return err
 }
 
-// stride is the most to copy at once, so that the peer works on one half of the ring
-// while we work on the other.
-func (*Conn) stride(r ring) uint64 { return uint64(len(r) / 2) }
+// stride is the most to copy at once, so that the peer works on one part of a ring while
+// we work on another.
+func stride(ringLen uint64) uint64 { return min(ringLen/2, pieceLen) }
 
 // barred returns why a side's calls fail whatever the peer does, or nil.
 func (c *Conn) barred(s *side) error {

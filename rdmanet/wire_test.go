@@ -2,77 +2,12 @@ package rdmanet
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
-	"os"
-	"strings"
 	"syscall"
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/adverb-rdma/adverb/verbs"
 )
-
-// golden returns the entries of a file that was written from the specification. Every
-// later release must still read and write them.
-func golden(tb testing.TB) map[string][]byte {
-	entries := make(map[string][]byte)
-	for line := range strings.Lines(string(get(os.ReadFile("testdata/version1.golden"))(tb))) {
-		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" {
-			entries[words[0]] = get(hex.DecodeString(strings.Join(words[1:], "")))(tb)
-		}
-	}
-	return entries
-}
-
-func TestVersion1StaysAsItIs(t *testing.T) {
-	want := golden(t)
-	same := func(name string, got []byte) {
-		t.Helper()
-		if len(got) == 0 || !bytes.Equal(got, want[name]) {
-			t.Errorf("%s is %x, want %x", name, got, want[name])
-		}
-	}
-	for name, h := range map[string]hello{
-		"request": {version, verbs.RemoteBuf{Addr: 0xc000100000, RKey: 0x1234, Len: 64 << 10}},
-		"accept":  {version, verbs.RemoteBuf{Addr: 0x7f0000002000, RKey: 0xabcdef01, Len: 4 << 10}},
-	} {
-		same(name, h.encode())
-		// InfiniBand pads private data.
-		if got := get(parseHello(append(want[name], make([]byte, 32)...)))(t); got != h {
-			t.Errorf("%s reads as %+v, want %+v", name, got, h)
-		}
-	}
-	same("refuse-hello", refusedHello.encode())
-	same("refuse-memory", refusedMemory.encode())
-	same("refuse-device", refusedDevice.encode())
-
-	dialler := newFlow(make(ring, 64<<10), make(ring, 64<<10), 4<<10, true)
-	listener := newFlow(make(ring, 4<<10), make(ring, 4<<10), 64<<10, false)
-	say := func(name string, from, to *flow) {
-		t.Helper()
-		s, _ := from.next()
-		same(name, s.message(nil))
-		check(t, to.receive(want[name]))
-	}
-	if _, ok := listener.next(); ok {
-		t.Error("the listener's end speaks first")
-	}
-	say("dialler-greets", &dialler, &listener)
-	say("listener-greets", &listener, &dialler)
-	dialler.written += uint64(copy(dialler.out, "hello"))
-	say("dialler-writes-5", &dialler, &listener)
-	wantBytes(t, listener.in[:listener.unread()], []byte("hello"))
-	dialler.written, dialler.ending = dialler.written+2000, finished
-	say("dialler-places-2000", &dialler, &listener)
-	listener.read, listener.ending = listener.arrived, closed
-	say("listener-closes", &listener, &dialler)
-	say("dialler-answers", &dialler, &listener)
-	if !dialler.over() || !listener.over() {
-		t.Error("the connection has not ended")
-	}
-}
 
 func FuzzHello(f *testing.F) {
 	for _, b := range golden(f) {

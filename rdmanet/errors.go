@@ -1,0 +1,46 @@
+package rdmanet
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+)
+
+var (
+	errPeerClosed = fmt.Errorf("the peer has closed the connection: %w", syscall.EPIPE)
+	errFinished   = fmt.Errorf("CloseWrite was called: %w", syscall.EPIPE)
+	errReset      = fmt.Errorf("the peer did not close the connection in order: %w", syscall.ECONNRESET)
+)
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), syscall.EINVAL)
+}
+
+func opError(op string, source, addr net.Addr, err error) error {
+	// OpError.Timeout does not look within a wrapper.
+	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() && e != err { //nolint:errorlint // whether it is wrapped
+		err = timeoutError{err}
+	}
+	return &net.OpError{Op: op, Net: netName, Source: source, Addr: addr, Err: err}
+}
+
+type timeoutError struct{ error }
+
+func (timeoutError) Timeout() bool   { return true }
+func (e timeoutError) Unwrap() error { return e.error }
+
+// cause strips from an error of rdmacm the operation and the address, which a
+// net.OpError gives.
+func cause(err error) error {
+	if inner := errors.Unwrap(err); inner != nil {
+		return inner
+	}
+	return err
+}
+
+// literalAddr is an address as the caller wrote it.
+type literalAddr string
+
+func (literalAddr) Network() string  { return netName }
+func (a literalAddr) String() string { return string(a) }

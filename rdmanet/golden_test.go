@@ -1,0 +1,169 @@
+package rdmanet
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+
+	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// golden returns the entries of a file that was written from the specification. Every
+// later release must still read and write them.
+func golden(tb testing.TB) map[string][]byte {
+	entries := make(map[string][]byte)
+	for line := range strings.Lines(string(get(os.ReadFile("testdata/version1.golden"))(tb))) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" {
+			entries[words[0]] = get(hex.DecodeString(strings.Join(words[1:], "")))(tb)
+		}
+	}
+	return entries
+}
+
+func wantGolden(t *testing.T, name string, got []byte) {
+	t.Helper()
+	if want := golden(t)[name]; len(got) == 0 || !bytes.Equal(got, want) {
+		t.Errorf("%s is %x, want %x", name, got, want)
+	}
+}
+
+func TestHandshakeOfVersion1(t *testing.T) {
+	for name, h := range map[string]hello{
+		"request": {version, verbs.RemoteBuf{Addr: 0xc000100000, RKey: 0x1234, Len: 64 << 10}},
+		"accept":  {version, verbs.RemoteBuf{Addr: 0x7f0000002000, RKey: 0xabcdef01, Len: 4 << 10}},
+	} {
+		wantGolden(t, name, h.encode())
+		// InfiniBand pads private data.
+		if got := get(parseHello(append(golden(t)[name], make([]byte, 32)...)))(t); got != h {
+			t.Errorf("%s reads as %+v, want %+v", name, got, h)
+		}
+	}
+	wantGolden(t, "refuse-hello", refusedHello.encode())
+	wantGolden(t, "refuse-memory", refusedMemory.encode())
+	wantGolden(t, "refuse-device", refusedDevice.encode())
+}
+
+// say checks what one end would send now, and gives the other the golden bytes.
+func say(t *testing.T, name string, from, to *flow) {
+	t.Helper()
+	s, ok := from.next()
+	if !ok {
+		t.Fatalf("%s is not sent", name)
+	}
+	wantGolden(t, name, s.message(nil))
+	check(t, to.receive(golden(t)[name]))
+}
+
+func wantSilence(t *testing.T, f *flow) {
+	t.Helper()
+	if s, ok := f.next(); ok {
+		t.Fatalf("%x is sent too soon", s.message(nil))
+	}
+}
+
+func greetedFlows(t *testing.T, diallerRing uint32) (dialler, listener *flow) {
+	dialler = new(newFlow(make(ring, diallerRing), make(ring, diallerRing), 4096, true))
+	listener = new(newFlow(make(ring, 4096), make(ring, 4096), diallerRing, false))
+	wantSilence(t, listener)
+	say(t, "dialler-greets", dialler, listener)
+	say(t, "listener-greets", listener, dialler)
+	return dialler, listener
+}
+
+func TestShortConnectionOfVersion1(t *testing.T) {
+	dialler, listener := greetedFlows(t, 64<<10)
+	dialler.written += uint64(copy(dialler.out, "hello"))
+	say(t, "dialler-writes-5", dialler, listener)
+	wantBytes(t, listener.in[:listener.unread()], []byte("hello"))
+	dialler.written, dialler.ending = dialler.written+2000, finished
+	say(t, "dialler-places-2000", dialler, listener)
+	listener.read, listener.ending = listener.arrived, closed
+	say(t, "listener-closes", listener, dialler)
+	say(t, "dialler-answers", dialler, listener)
+	if !dialler.over() || !listener.over() {
+		t.Error("the connection has not ended")
+	}
+}
+
+// The numbers here are the specification's, and so are not taken from the code.
+func TestFlowControlOfVersion1(t *testing.T) {
+	dialler, listener := greetedFlows(t, 4096)
+	dialler.written += uint64(copy(dialler.out, bytes.Repeat([]byte("*"), 68)))
+	say(t, "longest-inline", dialler, listener)
+	dialler.written += 69
+	say(t, "shortest-placed", dialler, listener)
+	for range 14 {
+		wantSilence(t, listener)
+		dialler.written += 100
+		s, _ := dialler.next()
+		check(t, listener.receive(s.message(nil)))
+	}
+	say(t, "listener-repays", listener, dialler)
+	listener.read = 1023
+	wantSilence(t, listener)
+	listener.read++
+	say(t, "listener-frees", listener, dialler)
+	listener.ending = finished
+	say(t, "listener-finishes", listener, dialler)
+
+	for range 31 {
+		dialler.written++
+		if _, ok := dialler.next(); !ok {
+			t.Fatal("an end has fewer than 32 credits")
+		}
+	}
+	dialler.written++
+	wantSilence(t, dialler)
+}
+
+// withRing returns a golden hello with the address, key and length of another.
+func withRing(hello, other []byte) []byte { return slices.Concat(hello[:8], other[8:24], hello[24:]) }
+
+func TestListenerServesALaterRelease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, want := softNetwork(t, softnic.Config{}), golden(t)
+		l := n.listen(t)
+		p := get(dialRaw(t, n, l, func(own []byte) []byte { return withRing(want["later-request"], own) }))(t)
+		wantBytes(t, bytes.TrimRight(p.rawAnswer[24:], "\x00"), nil)
+		wantGolden(t, "accept", withRing(p.rawAnswer[:24], want["accept"]))
+
+		p.send(t, want["dialler-greets"])
+		c := get(l.Accept())(t)
+		defer c.(*Conn).abort()
+		wantGolden(t, "listener-greets", p.nextMessage(t))
+
+		ring := p.answer.ring
+		p.do(t, verbs.SendWR{Op: verbs.OpWrite, Inline: []byte("abc"), Remote: within(ring, 0, 3)})
+		p.send(t, want["placed-and-inline"])
+		p.send(t, want["listener-finishes"])
+		wantBytes(t, get(io.ReadAll(c))(t), []byte("abcde"))
+		p.do(t, verbs.SendWR{Op: verbs.OpRead, Buf: p.inbox.SGE(0, 1), Remote: within(ring, int(ring.Len), 1)}) // a probe
+	})
+}
+
+func TestDialMeetsALaterRelease(t *testing.T) {
+	for name, words := range map[string]string{"later-refuse-hello": "speaks version 7", "later-refuse-other": "reason 99"} {
+		synctest.Test(t, func(t *testing.T) {
+			n := softNetwork(t, softnic.Config{})
+			l := get(rdmacm.Listen(t.Context(), n.ip+":0", &rdmacm.Config{Device: n.listener.Device}))(t)
+			defer l.Close()
+			wait := start(func() error { return second(n.dialer.Dial("rdma", l.Addr().String())) })
+			req := get(l.Next(t.Context()))(t)
+			wantBytes(t, bytes.TrimRight(req.PrivateData()[24:], "\x00"), nil)
+			wantGolden(t, "request", withRing(req.PrivateData()[:24], golden(t)["request"]))
+			check(t, req.Reject(golden(t)[name]))
+			if err := wait(); !errors.Is(err, syscall.ECONNREFUSED) || !strings.Contains(err.Error(), words) {
+				t.Errorf("%s gives %v", name, err)
+			}
+		})
+	}
+}
