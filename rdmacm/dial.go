@@ -97,6 +97,10 @@ func hostsTo(cfg *Config, dst netip.AddrPort) (hosts []host, src netip.AddrPort,
 func (x *id) resolve(ctx context.Context, src, dst netip.AddrPort) error {
 	// Linux itself gives a neighbour three seconds.
 	const timeout = 5 * time.Second
+	src, dst, err := x.hub.host.shareZone(src, dst)
+	if err != nil {
+		return err
+	}
 	if err := cmp.Or(ctx.Err(), x.ResolveAddr(src, dst, timeout)); err != nil {
 		return explainAddr(err)
 	}
@@ -154,6 +158,14 @@ func (r *Route) connect(ctx context.Context, qp *adverb.QP, data []byte) (*Conn,
 }
 
 func (c *Conn) connect(ctx context.Context, data []byte) error {
+	if err := c.request(ctx, data); err != nil {
+		return err
+	}
+	return abandonedIfInvalid(c.x.Establish())
+}
+
+// request asks the peer, and makes the QP ready by its reply.
+func (c *Conn) request(ctx context.Context, data []byte) error {
 	offer := c.x.offer(c.qp)
 	if err := c.x.Connect(offer, data); err != nil {
 		return goneIfLost(err)
@@ -165,10 +177,7 @@ func (c *Conn) connect(ctx context.Context, data []byte) error {
 	peer, answer := e.Conn()
 	c.data = answer
 	narrow(&offer, peer)
-	if err := c.x.prepare(c.qp, &offer); err != nil {
-		return err
-	}
-	return abandonedIfInvalid(c.x.Establish())
+	return c.x.prepare(c.qp, &offer)
 }
 
 func (c *Conn) connectIWARP(ctx context.Context, data []byte) error {

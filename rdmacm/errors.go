@@ -65,8 +65,10 @@ func errorOf(e *ucma.Event, ud bool) error {
 	}
 	errno := errnoOf(e.Status)
 	switch e.Type {
-	case abi.RDMA_CM_EVENT_ADDR_ERROR, abi.RDMA_CM_EVENT_ROUTE_ERROR:
+	case abi.RDMA_CM_EVENT_ADDR_ERROR:
 		return explainAddr(errno)
+	case abi.RDMA_CM_EVENT_ROUTE_ERROR: // only InfiniBand asks anyone for a route
+		return fmt.Errorf("the subnet manager gave no path: %w (check that it runs, and that both ports are in the partition)", errno)
 	case abi.RDMA_CM_EVENT_REJECTED:
 		if e.Status < 0 { // iWARP
 			return &RejectError{Reason: ReasonRejected, PrivateData: data}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/netip"
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/rdmacm"
@@ -51,6 +52,81 @@ func Example() {
 	<-conn.Done()
 	fmt.Printf("%s; then %v\n", mr.Bytes()[:wc.Len], conn.Err())
 	// Output: hello; then the peer disconnected
+}
+
+func ExampleDial() {
+	ctx := context.Background()
+	nic := must(softnic.New(softnic.Config{Addr: netip.MustParseAddr("203.0.113.2")}))
+	defer nic.Close()
+
+	// Server
+	listener, err := rdmacm.Listen(ctx, "203.0.113.2:7471", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		req, err := listener.Next(ctx)
+		if err != nil {
+			log.Fatal(err)
+		}
+		conn, err := req.Accept(ctx, nil, nil) // or req.Reject(why)
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer conn.Close()
+		<-conn.Done()
+	}()
+
+	// Client
+	conn, err := rdmacm.Dial(ctx, "203.0.113.2:7471", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+	qp := conn.QP() // qp.PD() registers memory; qp.Config() has its two CQs
+
+	fmt.Println(must(qp.Query()).State, "to", conn.RemoteAddr(), conn.Disconnect(ctx))
+	// Output: RTS to 203.0.113.2:7471 <nil>
+}
+
+func ExampleRoute_Connect() {
+	ctx := context.Background()
+	nic := must(softnic.New(softnic.Config{}))
+	defer nic.Close()
+	listener := must(rdmacm.Listen(ctx, nic.Addr().String()+":0", nil))
+	defer listener.Close()
+	go func() {
+		req := must(listener.Next(ctx))
+		conn := must(req.Accept(ctx, nil, bytes.ToUpper(req.PrivateData())))
+		defer conn.Close()
+		<-conn.Done()
+	}()
+	address := listener.Addr().String()
+
+	route, err := rdmacm.Resolve(ctx, address, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer route.Close()
+	dev, err := adverb.Open(route.Device())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer dev.Close()
+	pd, cq := must(dev.NewPD()), must(dev.NewCQ(adverb.CQConfig{}))
+	qp, err := pd.NewQP(adverb.QPConfig{Source: route.Source(), SendCQ: cq, RecvCQ: cq})
+	if err != nil {
+		log.Fatal(err)
+	}
+	conn, err := route.Connect(ctx, qp, []byte("private data"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+
+	fmt.Printf("%s\n", bytes.TrimRight(conn.PrivateData(), "\x00"))
+	// Output: PRIVATE DATA
 }
 
 func ExampleRequest_Reject() {

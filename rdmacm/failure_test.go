@@ -1,6 +1,7 @@
 package rdmacm_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -81,6 +82,41 @@ func TestDisconnectOvertakesTheLastStep(t *testing.T) {
 	})
 }
 
+func TestFirstPacketStandsInForTheLastStep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server := twoNICs(t, softnic.Config{Latency: time.Millisecond})
+		n := between(client, server)
+		ctx, l := patience(t), n.listen(t)
+		dialed := n.dial(ctx, l)
+		req := get(l.Next(ctx))(t)
+		qp := newQP(t, req.Device(), adverb.QPConfig{})
+		arrived := expect(t, qp)
+		client.SetFaults(softnic.Faults{Loss: 1})
+		var acceptedAt atomic.Int64
+		accepted := start(func() (*rdmacm.Conn, error) {
+			defer func() { acceptedAt.Store(time.Now().UnixNano()) }()
+			return req.Accept(ctx, qp, nil)
+		})
+		c := keep(t, get(dialed())(t))
+		client.SetFaults(softnic.Faults{})
+		if time.Sleep(time.Second); acceptedAt.Load() != 0 {
+			t.Error("Accept returned with no sign of the peer")
+		}
+
+		sentAt := time.Now()
+		check(t, run(ctx, c.QP(), message("first")))
+		s := keep(t, get(accepted())(t))
+		if took := time.Unix(0, acceptedAt.Load()).Sub(sentAt); took > 200*time.Millisecond {
+			t.Errorf("Accept returned %v after the first message", took)
+		}
+		if got := get(arrived())(t); got != "first" {
+			t.Errorf("received %q", got)
+		}
+		check(t, c.Disconnect(ctx))
+		awaitEnd(t, s, rdmacm.ErrDisconnected)
+	})
+}
+
 func TestUnplug(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		clientNIC, serverNIC := twoNICs(t, softnic.Config{})
@@ -147,6 +183,18 @@ func TestLoopbackListenerRefusesOtherHosts(t *testing.T) {
 	wantError(t, err, syscall.ECONNREFUSED)
 }
 
+func TestAddressReadFromAFile(t *testing.T) {
+	nic, _ := twoNICs(t, softnic.Config{})
+	cfg := &rdmacm.Config{Device: nic.Name()}
+	for _, text := range []string{"\ufeff10.0.0.1:7471\r\n", " 10.0.0.1:7471\t", "[::FFFF:10.0.0.1]:7471\n"} {
+		l, route := get(rdmacm.Listen(patience(t), text, cfg))(t), get(rdmacm.Resolve(patience(t), text, cfg))(t)
+		if want := netip.MustParseAddrPort("10.0.0.1:7471"); l.Addr() != want || route.RemoteAddr() != want {
+			t.Errorf("%q is read as %v and %v", text, l.Addr(), route.RemoteAddr())
+		}
+		check(t, cmp.Or(l.Close(), route.Close()))
+	}
+}
+
 func TestBadInput(t *testing.T) {
 	nic, _ := twoNICs(t, softnic.Config{})
 	twoNICs(t, softnic.Config{})
@@ -173,9 +221,7 @@ func TestBadInput(t *testing.T) {
 		{"10.0.0.2:1", on(rdmacm.Config{QP: adverb.QPConfig{SendDepth: -1}}), syscall.EINVAL, "SendDepth"},
 	} {
 		_, err := rdmacm.Dial(patience(t), c.address, c.cfg)
-		if wantError(t, err, c.want); !strings.Contains(err.Error(), c.hint) {
-			t.Errorf("%q does not mention %q", err, c.hint)
-		}
+		wantHint(t, err, c.want, c.hint)
 	}
 }
 

@@ -95,9 +95,10 @@ func hostOf(device string) ([]host, error) {
 	return []host{{}}, nil
 }
 
-// lookUp turns "host:port" into addresses, IPv4 first. An empty host is "::".
+// lookUp turns "host:port" into addresses, IPv4 first. An empty host is "::". The address
+// may have been read from a file, with a byte order mark and the end of its line.
 func lookUp(ctx context.Context, address string) ([]netip.AddrPort, error) {
-	name, service, err := net.SplitHostPort(address)
+	name, service, err := net.SplitHostPort(strings.TrimSpace(strings.TrimPrefix(address, "\ufeff")))
 	if err != nil {
 		return nil, invalid("the address is not of the form host:port")
 	}

@@ -147,17 +147,14 @@ func (h *hub) nodeOf(r *ucma.Route) (*uverbs.Node, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := nodeKey{r.NodeGUID, r.DeviceIndex, r.Port, r.GID}
-	if node := h.nodes[key]; node != nil {
+	if node := h.nodes[key]; node != nil && hasGUID(node, r.NodeGUID) { // unless it was renamed
 		return node, nil
 	}
 	nodes, err := h.host.nodes()
 	if err != nil {
 		return nil, err
 	}
-	nodes = slices.DeleteFunc(nodes, func(n *uverbs.Node) bool {
-		guid, _ := strconv.ParseUint(strings.ReplaceAll(n.Attr("node_guid"), ":", ""), 16, 64) // else 0
-		return guid != r.NodeGUID
-	})
+	nodes = slices.DeleteFunc(nodes, func(n *uverbs.Node) bool { return !hasGUID(n, r.NodeGUID) })
 	if len(nodes) > 1 {
 		nodes = slices.DeleteFunc(nodes, func(n *uverbs.Node) bool { return !hasGID(n, r.Port, r.GID) })
 	}
@@ -172,6 +169,11 @@ func (h *hub) forgetNodes() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	clear(h.nodes)
+}
+
+func hasGUID(n *uverbs.Node, want uint64) bool {
+	guid, err := strconv.ParseUint(strings.ReplaceAll(n.Attr("node_guid"), ":", ""), 16, 64)
+	return err == nil && guid == want
 }
 
 func hasGID(n *uverbs.Node, port int, want verbs.GID) bool {

@@ -50,10 +50,11 @@ type id struct {
 	cfg *Config
 	ud  bool
 
-	ends  ends
-	node  *uverbs.Node
-	iwarp bool
-	busy  sync.WaitGroup // a command that its caller has stopped waiting for
+	ends     ends
+	node     *uverbs.Node
+	iwarp    bool
+	firstPSN uint32         // that the peer's QP will send
+	busy     sync.WaitGroup // a command that its caller has stopped waiting for
 
 	mu      sync.Mutex
 	handler func(notice) // of a listener, or a connection that is up
@@ -124,6 +125,7 @@ func (x *id) locate() error {
 	if x.iwarp = x.node.IsIWARP(); !x.iwarp {
 		x.ends.source.GID = route.GID
 	}
+	x.nameZones()
 	if want := x.cfg.Device; want != "" && want != x.node.Name {
 		return fmt.Errorf("the address belongs to %s, not %s: %w (choose a local address of %[2]s)", x.node.Name, want, syscall.EADDRNOTAVAIL)
 	}
@@ -173,13 +175,17 @@ func (x *id) handle(f func(notice)) {
 func (x *id) await(ctx context.Context, want uint32) (*ucma.Event, error) {
 	select {
 	case n := <-x.notices:
-		if n.err == nil && n.Type != want {
-			n.err = errorOf(n.Event, x.ud)
-		}
-		return n.Event, n.err
+		return n.expect(want, x.ud)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+}
+
+func (n notice) expect(want uint32, ud bool) (*ucma.Event, error) {
+	if n.err == nil && n.Type != want {
+		n.err = errorOf(n.Event, ud)
+	}
+	return n.Event, n.err
 }
 
 // A ticket holds an ID until one caller takes it.

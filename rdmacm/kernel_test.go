@@ -4,14 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 func kernelNetwork(device, ip string) network {
@@ -35,6 +39,12 @@ func TestKernel(t *testing.T) {
 			}
 		}
 		t.Run("PortsThatTCPHolds", testPortsThatTCPHolds)
+		t.Run("WildcardDespiteBindV6Only", func(t *testing.T) {
+			sysctl(t, "net/ipv6/bindv6only", "1")
+			testWildcard(t, kernelNetwork(testenv.RXE, testenv.GuestIPv4))
+		})
+		t.Run("LinkLocalZones", testLinkLocalZones)
+		t.Run("RenamedDevice", testRenamedDevice)
 		t.Run("AddressOfNoDevice", func(t *testing.T) {
 			_, err := rdmacm.Resolve(patience(t), "127.0.0.1:1", &rdmacm.Config{Device: testenv.RXE})
 			if err == nil || !strings.Contains(err.Error(), "no RDMA device serves that address") {
@@ -48,12 +58,94 @@ func TestKernel(t *testing.T) {
 	}, nil)
 }
 
+func sysctl(t *testing.T, name, value string) {
+	before := get(os.ReadFile("/proc/sys/" + name))(t)
+	check(t, os.WriteFile("/proc/sys/"+name, []byte(value), 0))
+	t.Cleanup(func() { check(t, os.WriteFile("/proc/sys/"+name, before, 0)) })
+}
+
+func command(t *testing.T, line string) {
+	t.Helper()
+	words := strings.Fields(line)
+	if out, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
+}
+
+// An interface and its VLAN have one address, so only the zone tells their GIDs apart.
+func testLinkLocalZones(t *testing.T) {
+	const ip, vlan = "fe80::77", "eth0.7"
+	command(t, "ip link add link eth0 name "+vlan+" up type vlan id 7")
+	defer command(t, "ip link del "+vlan)
+	command(t, "ip addr replace "+ip+"/64 dev eth0 nodad")
+	command(t, "ip addr add "+ip+"/64 dev "+vlan+" nodad")
+	dev := get(adverb.Open(testenv.RXE))(t)
+	defer dev.Close()
+	ctx, cfg := patience(t), kernelNetwork(testenv.RXE, "").client
+	l := get(rdmacm.Listen(ctx, ":0", &cfg))(t)
+	defer l.Close()
+	at := func(zone string) netip.AddrPort {
+		return netip.AddrPortFrom(netip.MustParseAddr(ip).WithZone(zone), l.Addr().Port())
+	}
+	for _, zone := range []string{"eth0", vlan} {
+		for source := (verbs.Source{GID: verbs.GIDFromAddr(at("").Addr()), Interface: zone}); ; time.Sleep(10 * time.Millisecond) {
+			if _, err := dev.ResolveSource(source); err == nil || ctx.Err() != nil {
+				break // the kernel fills its table in the background
+			}
+		}
+		dialed := start(func() (*rdmacm.Conn, error) { return rdmacm.Dial(ctx, at(zone).String(), &cfg) })
+		server := get(get(l.Next(ctx))(t).Accept(ctx, nil, nil))(t)
+		client := get(dialed())(t)
+		for _, c := range []*rdmacm.Conn{client, server} {
+			path := get(c.QP().Query())(t).Path
+			if got := [...]string{c.LocalAddr().Addr().Zone(), c.RemoteAddr().Addr().Zone(), c.Source().Interface, path.Source.Interface}; got != [...]string{zone, zone, zone, zone} {
+				t.Errorf("over %s, the zones, the Source and the path name %q", zone, got)
+			}
+			check(t, c.Close())
+		}
+	}
+	// A lookup comes with no row of the table, so it has a zone only if one interface has the address.
+	command(t, "ip addr del "+ip+"/64 dev eth0")
+	udListener := get(rdmacm.ListenUD(ctx, fmt.Sprint(":", l.Addr().Port()), &cfg))(t)
+	defer udListener.Close()
+	found := start(func() (rdmacm.Service, error) { return rdmacm.LookupUD(ctx, at(vlan).String(), nil, &cfg) })
+	req := get(udListener.Next(ctx))(t)
+	check(t, req.Answer(newQP(t, req.Device(), adverb.QPConfig{Type: verbs.UD, QKey: rdmacm.QKey, Source: req.Source()}), nil))
+	if got := get(found())(t).Path.Source.Interface; got != vlan || req.LocalAddr() != at(vlan) {
+		t.Errorf("the lookup leaves by %q, and comes to %v", got, req.LocalAddr())
+	}
+
+	for hint, c := range map[string]struct{ local, remote netip.AddrPort }{
+		"needs a zone":     {remote: at("")},
+		"names no network": {remote: at("eht0")},
+		"only a port":      {netip.AddrPortFrom(netip.Addr{}, 7200), at(vlan)},
+	} {
+		cfg.LocalAddr = c.local
+		route, err := rdmacm.Resolve(ctx, c.remote.String(), &cfg)
+		if err == nil {
+			err = route.Close()
+		}
+		if !errors.Is(err, syscall.EINVAL) || !strings.Contains(err.Error(), hint) {
+			t.Errorf("from %v to %v: got %v, want %q", c.local, c.remote, err, hint)
+		}
+	}
+}
+
+// udev renames a device some time after it appears.
+func testRenamedDevice(t *testing.T) {
+	n := kernelNetwork("", testenv.GuestIPv4)
+	check(t, n.resolve(t, n.listen(t)).Close())
+	command(t, "rdma dev set "+testenv.RXE+" name renamed")
+	defer command(t, "rdma dev set renamed name "+testenv.RXE)
+	if client, _ := n.pair(t); client.Device() != "renamed" {
+		t.Errorf("the connection is on %s", client.Device())
+	}
+}
+
 // It narrows the guest's range of local ports to eight, and gives TCP three of them.
 func testPortsThatTCPHolds(t *testing.T) {
-	const setting, first = "/proc/sys/net/ipv4/ip_local_port_range", 20000
-	before := get(os.ReadFile(setting))(t)
-	check(t, os.WriteFile(setting, fmt.Append(nil, first, first+7), 0))
-	defer func() { check(t, os.WriteFile(setting, before, 0)) }()
+	const first = 20000
+	sysctl(t, "net/ipv4/ip_local_port_range", fmt.Sprint(first, first+7))
 	for i := range 3 {
 		defer get(net.Listen("tcp", fmt.Sprint(testenv.SIWIPv4, ":", first+2*i)))(t).Close()
 	}

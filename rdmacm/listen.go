@@ -3,14 +3,13 @@ package rdmacm
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"sync"
 	"syscall"
 
-	"github.com/adverb-rdma/adverb"
 	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -24,7 +23,7 @@ type Listener struct {
 	done     chan struct{}
 
 	mu      sync.Mutex
-	ids     []*id // one for each host
+	ids     []*id // one for each host and address family
 	alive   int   // of them
 	waiting []*Request
 	err     error
@@ -72,13 +71,21 @@ func listen(ctx context.Context, address string, cfg *Config, ud bool) (*Listene
 
 // bind listens on every host that can serve the address.
 func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
+	// One ID on "::" would not do: iWARP turns IPv4 peers away from it, as does every device
+	// under net.ipv6.bindv6only.
+	ips := []netip.Addr{l.addr.Addr()}
+	if ips[0] == netip.IPv6Unspecified() {
+		ips = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+	}
 	var first error
 	for _, at := range hosts {
-		err := l.bindTo(at, cfg, ud)
-		if errors.Is(err, syscall.EADDRINUSE) {
-			return err
+		for _, ip := range ips {
+			err := l.bindTo(at, ip, cfg, ud)
+			if errors.Is(err, syscall.EADDRINUSE) {
+				return err
+			}
+			first = cmp.Or(first, err)
 		}
-		first = cmp.Or(first, err)
 	}
 	if len(l.ids) == 0 {
 		return first
@@ -86,13 +93,16 @@ func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
 	return nil
 }
 
-func (l *Listener) bindTo(at host, cfg *Config, ud bool) error {
+func (l *Listener) bindTo(at host, ip netip.Addr, cfg *Config, ud bool) error {
+	if err := at.checkZone(ip); err != nil {
+		return err
+	}
 	x, err := createID(at, cfg, ud)
 	if err != nil {
 		return err
 	}
 	x.handle(l.onNotice)
-	if err := x.listen(l.addr); err != nil {
+	if err := x.listen(netip.AddrPortFrom(ip, l.addr.Port())); err != nil {
 		x.destroy()
 		return err
 	}
@@ -103,7 +113,10 @@ func (l *Listener) bindTo(at host, cfg *Config, ud bool) error {
 }
 
 func (x *id) listen(addr netip.AddrPort) error {
-	err := x.Bind(addr)
+	err := x.SetOption(abi.RDMA_OPTION_ID_AFONLY, binary.NativeEndian.AppendUint32(nil, 1))
+	if err == nil {
+		err = x.Bind(addr)
+	}
 	if err == nil {
 		if err = x.locate(); err != nil {
 			return err
@@ -149,16 +162,22 @@ func (l *Listener) enqueue(n notice) bool {
 	if x.locate() != nil || l.loopback && !x.ends.local.Addr().IsLoopback() {
 		return false
 	}
-	peer, data := n.Conn()
+	r := &Request{ends: x.ends, ticket: ticket{x: x}, ud: x.ud}
 	if x.ud {
-		_, data = n.UD()
+		var err error
+		if r.pkeyIndex, err = x.pkeyIndex(); err != nil {
+			return false
+		}
+		_, r.data = n.UD()
+	} else {
+		r.peer, r.data = n.Conn()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err != nil || len(l.waiting) >= l.backlog {
 		return false
 	}
-	l.waiting = append(l.waiting, &Request{ends: x.ends, ticket: ticket{x: x}, ud: x.ud, peer: peer, data: data})
+	l.waiting = append(l.waiting, r)
 	l.signal()
 	return true
 }
@@ -170,7 +189,7 @@ func (l *Listener) signal() {
 	}
 }
 
-// lose notes the end of one host.
+// lose notes the end of one ID.
 func (l *Listener) lose(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -237,95 +256,4 @@ func (l *Listener) Close() error {
 		_ = r.Reject(nil) // the peer may have given up
 	}
 	return nil
-}
-
-// A Request is a peer's wish to connect or, from ListenUD, to learn of a UD QP. One
-// call of Accept, Answer or Reject settles it. It is safe for concurrent use.
-type Request struct {
-	ends
-	ticket ticket
-	ud     bool
-	peer   *abi.ConnParam
-	data   []byte
-}
-
-// PrivateData returns what the peer gave to Route.Connect or LookupUD.
-func (r *Request) PrivateData() []byte { return r.data }
-
-// Accept connects qp to the peer (rdma_accept), and returns once the peer is ready too.
-// That takes a round trip, or about 70 seconds if the peer has died, so a server calls
-// it on a goroutine for the connection. qp is as for Route.Connect. data may have 196
-// bytes.
-//
-// If the peer has given up, the error wraps ECONNABORTED. Unless an argument was wrong,
-// a failure rejects the request and leaves qp in ERR, with its receives flushed. A peer
-// may be so quick to disconnect that the Conn is already done; what it sent is in the CQ.
-func (r *Request) Accept(ctx context.Context, qp *adverb.QP, data []byte) (*Conn, error) {
-	c, err := r.accept(ctx, qp, data)
-	return c, wrap("accept", r.remote, err)
-}
-
-func (r *Request) accept(ctx context.Context, qp *adverb.QP, data []byte) (*Conn, error) {
-	if r.ud {
-		return nil, invalid("a request from ListenUD takes Answer")
-	}
-	if err := cmp.Or(checkData(data, maxAcceptData), r.checkUnconnected(qp)); err != nil {
-		return nil, err
-	}
-	x, err := r.ticket.take()
-	if err != nil {
-		return nil, err
-	}
-	c, err := newConn(x, qp)
-	if err != nil {
-		return nil, err
-	}
-	c.data = r.data
-	return c.open(c.accept(ctx, r.peer, data))
-}
-
-func (c *Conn) accept(ctx context.Context, peer *abi.ConnParam, data []byte) error {
-	offer := c.x.offer(c.qp)
-	narrow(&offer, peer)
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if err := c.x.prepare(c.qp, &offer); err != nil {
-		return err
-	}
-	if err := c.x.Accept(c.x.uid, offer, data); errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return errAbandoned
-	} else if err != nil {
-		return abandonedIfInvalid(err)
-	}
-	e, err := c.x.await(ctx, abi.RDMA_CM_EVENT_ESTABLISHED)
-	switch {
-	case e == nil:
-	case e.Type == abi.RDMA_CM_EVENT_REJECTED:
-		return fmt.Errorf("%w (reason %d)", errAbandoned, e.Status)
-	case e.Type == abi.RDMA_CM_EVENT_DISCONNECTED && !c.x.iwarp:
-		// Only a peer that was connected can disconnect, so its last step was lost.
-		c.onNotice(notice{Event: e})
-		return nil
-	}
-	return err
-}
-
-// Reject refuses the request (rdma_reject). The peer gets a *RejectError with data,
-// which may have 148 bytes, or 136 for UD. Once the request is settled it does nothing
-// but give os.ErrClosed, so it can be deferred.
-func (r *Request) Reject(data []byte) error {
-	limit := maxRejectData
-	if r.ud {
-		limit = maxAnswerData
-	}
-	if err := checkData(data, limit); err != nil {
-		return wrap("reject", r.remote, err)
-	}
-	x, err := r.ticket.take()
-	if err == nil {
-		_ = x.Reject(data) // it fails only if the peer or the device has gone
-		x.destroy()
-	}
-	return wrap("reject", r.remote, err)
 }

@@ -115,7 +115,8 @@ func (x *id) prepare(qp *adverb.QP, agreed *abi.ConnParam) error {
 		return abandonedIfInvalid(err)
 	}
 	attr.PKeyIndex, attr.Path, attr.MTU = init.PKeyIndex, x.pathOf(&rtr.AHAttr), verbs.MTU(128)<<min(rtr.PathMTU, 8)
-	attr.DestQPN, attr.RecvPSN, attr.SendPSN = rtr.DestQPNum, rtr.RQPSN&psnMask, rts.SQPSN&psnMask
+	x.firstPSN = rtr.RQPSN & psnMask
+	attr.DestQPN, attr.RecvPSN, attr.SendPSN = rtr.DestQPNum, x.firstPSN, rts.SQPSN&psnMask
 	for _, mask := range [...]verbs.QPAttrMask{toInit, toRTR, toRTS} {
 		if err := qp.Modify(attr, mask); err != nil {
 			return err

@@ -30,6 +30,7 @@ var suite = []struct {
 	{"CloseTellsPeer", testCloseTellsPeer},
 	{"BothDisconnect", testBothDisconnect},
 	{"LateReceive", testLateReceive},
+	{"NoLastStep", testNoLastStep},
 	{"CancelledDial", testCancelledDial},
 	{"ListenerClose", testListenerClose},
 	{"PortInUse", testPortInUse},
@@ -181,6 +182,24 @@ func testLateReceive(t *testing.T, n network) {
 	}
 }
 
+func testNoLastStep(t *testing.T, n network) {
+	if n.iwarp {
+		t.Skip("iWARP has no such step")
+	}
+	ctx, l := patience(t), n.listen(t)
+	route := n.resolve(t, l)
+	dialed := start(func() (*rdmacm.Conn, error) { return route.ConnectWithoutLastStep(ctx) })
+	req := get(l.Next(ctx))(t)
+	qp := newQP(t, req.Device(), adverb.QPConfig{})
+	arrived := expect(t, qp)
+	accepted := start(func() (*rdmacm.Conn, error) { return req.Accept(ctx, qp, nil) })
+	check(t, run(ctx, keep(t, get(dialed())(t)).QP(), message("first")))
+	keep(t, get(accepted())(t))
+	if got := get(arrived())(t); got != "first" {
+		t.Errorf("received %q", got)
+	}
+}
+
 func testCancelledDial(t *testing.T, n network) {
 	needNoLoss(t, n)
 	l := n.listen(t)
@@ -225,11 +244,7 @@ func testPortInUse(t *testing.T, n network) {
 
 func testWildcard(t *testing.T, n network) {
 	ctx, ip := patience(t), netip.MustParseAddr(n.ip)
-	wildcard := ":0"
-	if n.iwarp && ip.Is4() { // siw listens on one family
-		wildcard = "0.0.0.0:0"
-	}
-	l := get(rdmacm.Listen(ctx, wildcard, &n.server))(t)
+	l := get(rdmacm.Listen(ctx, ":0", &n.server))(t)
 	defer l.Close()
 	to := netip.AddrPortFrom(ip, l.Addr().Port())
 	dialed := start(func() (*rdmacm.Conn, error) { return rdmacm.Dial(ctx, to.String(), &n.client) })
@@ -305,13 +320,13 @@ func testUD(t *testing.T, n network) {
 	req := get(l.Next(ctx))(t)
 	wantData(t, req.PrivateData(), question)
 	wantError(t, req.Answer(newQP(t, req.Device(), adverb.QPConfig{Type: verbs.UD}), nil), syscall.EINVAL) // its Q_Key
-	server := newQP(t, req.Device(), adverb.QPConfig{Type: verbs.UD, QKey: rdmacm.QKey, Source: req.Source()})
+	server := newQP(t, req.Device(), adverb.QPConfig{Type: verbs.UD, QKey: rdmacm.QKey, Source: req.Source(), PKeyIndex: req.PKeyIndex()})
 	arrived := expect(t, server)
 	check(t, req.Answer(server, answer))
 	service := get(found())(t)
 	wantData(t, service.PrivateData, answer)
 
-	client := newQP(t, service.Device, adverb.QPConfig{Type: verbs.UD, Source: service.Path.Source})
+	client := newQP(t, service.Device, adverb.QPConfig{Type: verbs.UD, Source: service.Path.Source, PKeyIndex: service.PKeyIndex})
 	wr := message("datagram")
 	wr.Dest = get(client.PD().NewAH(service.Path))(t).Dest(service.QPN, service.QKey)
 	check(t, run(ctx, client, wr))

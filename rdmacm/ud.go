@@ -13,13 +13,14 @@ import (
 
 // QKey is the Q_Key that a UD QP must have to be found by its address (RDMA_UDP_QKEY).
 // A client's QP needs it too, for a stock server's replies.
-const QKey = abi.RDMA_UDP_QKEY
+const QKey = 0x01234567
 
-// A Service is a UD QP that was found by its address. To send to it, make an AH from
-// Path on Device, and use its Dest(QPN, QKey).
+// A Service is a UD QP that was found by its address. To send to it, make a QP on Device
+// with Path.Source and PKeyIndex, and an AH from Path, and use its Dest(QPN, QKey).
 type Service struct {
 	Device      string
 	Path        verbs.AHAttr
+	PKeyIndex   uint16 // of the address's InfiniBand partition, for QPConfig
 	QPN, QKey   uint32
 	PrivateData []byte // what the peer gave to Request.Answer
 }
@@ -51,8 +52,21 @@ func lookupUD(ctx context.Context, address string, data []byte, cfg *Config) (Se
 	if err != nil {
 		return Service{}, err
 	}
+	index, err := x.pkeyIndex()
+	if err != nil {
+		return Service{}, err
+	}
 	p, answer := e.UD()
-	return Service{Device: x.ends.device, Path: x.pathOf(&p.AHAttr), QPN: p.QPNum, QKey: p.QKey, PrivateData: answer}, nil
+	return Service{Device: x.ends.device, Path: x.pathOf(&p.AHAttr), PKeyIndex: index, QPN: p.QPNum, QKey: p.QKey, PrivateData: answer}, nil
+}
+
+// pkeyIndex finds the partition of the ID's address in its port's table.
+func (x *id) pkeyIndex() (uint16, error) {
+	attr, err := x.QPAttr(verbs.StateInit)
+	if err != nil {
+		return 0, fmt.Errorf("find the address's P_Key: %w", goneIfLost(err))
+	}
+	return attr.PKeyIndex, nil
 }
 
 // ListenUD is Listen for the requests of LookupUD, which take Request.Answer or
@@ -63,8 +77,14 @@ func ListenUD(ctx context.Context, address string, cfg *Config) (*Listener, erro
 	return l, wrap("listen for lookups on", address, err)
 }
 
-// Answer tells the peer of LookupUD to send to qp, a UD QP on r.Device that has QKey.
-// One QP may serve any number of peers. data may have 136 bytes. It does not block.
+// PKeyIndex returns what the QP for Answer needs as QPConfig.PKeyIndex, to be in the
+// InfiniBand partition of the address. It is zero for a request from Listen, as Accept sees
+// to that itself.
+func (r *Request) PKeyIndex() uint16 { return r.pkeyIndex }
+
+// Answer tells the peer of LookupUD to send to qp, a UD QP that was made on r.Device with
+// r.Source, r.PKeyIndex and QKey. One QP may serve any number of peers. data may have 136
+// bytes. It does not block.
 func (r *Request) Answer(qp *adverb.QP, data []byte) error {
 	return wrap("answer", r.remote, r.answer(qp, data))
 }
@@ -79,8 +99,16 @@ func (r *Request) answer(qp *adverb.QP, data []byte) error {
 	if err := cmp.Or(checkData(data, maxAnswerData), r.checkQP(qp, verbs.UD)); err != nil {
 		return err
 	}
-	if got := qp.Endpoint().QKey; got != QKey {
-		return invalid("the QP has the Q_Key %#x, and peers will send with %#x; set QPConfig.QKey to rdmacm.QKey", got, QKey)
+	// The NIC would drop the peer's datagrams in silence.
+	switch attr, err := qp.Query(); {
+	case err != nil:
+		return err
+	case attr.QKey != QKey:
+		return invalid("the QP has the Q_Key %#x, and peers will send with %#x; set QPConfig.QKey to rdmacm.QKey", attr.QKey, QKey)
+	case attr.Port != r.source.Port:
+		return invalid("the QP is on port %d, and the request came to port %d; set QPConfig.Source to the request's", attr.Port, r.source.Port)
+	case attr.PKeyIndex != r.pkeyIndex:
+		return invalid("the QP has the P_Key at index %d, and the address's is at %d; set QPConfig.PKeyIndex to the request's", attr.PKeyIndex, r.pkeyIndex)
 	}
 	x, err := r.ticket.take()
 	if err != nil {

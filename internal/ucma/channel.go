@@ -7,6 +7,7 @@ import (
 	"time"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
+	uverbs "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -165,6 +166,12 @@ func (id ID) Accept(uid uint64, p abi.ConnParam, data []byte) error {
 // Establish answers CONNECT_RESPONSE, once the QP is ready.
 func (id ID) Establish() error {
 	return tell(id.c, abi.RDMA_USER_CM_CMD_ACCEPT, abi.Accept{ID: id.num})
+}
+
+// Notify says that a packet of an accepted connection has arrived (rdma_notify). If the
+// peer's last message has not, that raises ESTABLISHED in its place.
+func (id ID) Notify() error {
+	return tell(id.c, abi.RDMA_USER_CM_CMD_NOTIFY, abi.Notify{ID: id.num, Event: uverbs.IBV_EVENT_COMM_EST})
 }
 
 // Reject refuses a request.

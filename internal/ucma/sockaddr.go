@@ -28,7 +28,7 @@ func PutAddr(b []byte, a netip.AddrPort) uint16 {
 	}
 	binary.NativeEndian.PutUint16(b, afInet6)
 	copy(b[8:], ip.AsSlice())
-	binary.NativeEndian.PutUint32(b[24:], scopeOf(ip.Zone()))
+	binary.NativeEndian.PutUint32(b[24:], ScopeOf(ip.Zone()))
 	return sizeInet6
 }
 
@@ -49,8 +49,8 @@ func ParseAddr(b []byte) (a netip.AddrPort, size uint16) {
 	return netip.AddrPort{}, 0
 }
 
-// scopeOf gives zero for an unknown interface, which the kernel refuses.
-func scopeOf(zone string) uint32 {
+// ScopeOf returns the number of the interface that a zone names, or zero.
+func ScopeOf(zone string) uint32 {
 	if n, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
 		return uint32(n)
 	}

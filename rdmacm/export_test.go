@@ -1,0 +1,16 @@
+package rdmacm
+
+import "context"
+
+// ConnectWithoutLastStep is Connect on a network that loses every RTU.
+func (r *Route) ConnectWithoutLastStep(ctx context.Context) (*Conn, error) {
+	x, err := r.ticket.take()
+	if err != nil {
+		return nil, err
+	}
+	c, err := newConn(x, nil)
+	if err != nil {
+		return nil, err
+	}
+	return c.open(c.request(ctx, nil))
+}
