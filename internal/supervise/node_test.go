@@ -29,10 +29,11 @@ type mailbox struct {
 type mailCommand struct{ op, arg, reply uint64 }
 
 const (
-	opPut   = iota // arg to this mailbox
-	opGet          // blocks
-	opPoke         // put 1 in the mailbox whose descriptor is arg
-	opCount        // of open mailboxes
+	opPut          = iota // arg to this mailbox
+	opGet                 // blocks
+	opPoke                // put 1 in the mailbox whose descriptor is arg
+	opCount               // of open mailboxes
+	opPutAndSignal        // the caller, unless the mailbox had something
 )
 
 func mailboxNode() Node {
@@ -71,6 +72,12 @@ func (m *mailbox) Write(c Caller, b []byte) error {
 			return unix.EBADF
 		}
 		other.put(1)
+	case opPutAndSignal:
+		if m.put(cmd.arg); len(m.queue) == 1 {
+			defer time.Sleep(10 * time.Millisecond) // for the caller to wake
+			t := c.(caller).thread
+			return unix.Tgkill(t.pid(), int(t), unix.SIGURG) // as Go's scheduler does
+		}
 	case opCount:
 		return c.Write(cmd.reply, dma.BytesOf(m.open))
 	}
@@ -284,5 +291,17 @@ func TestFileOfAKilledSleeperClosesAtOnce(t *testing.T) {
 			t.Fatalf("the sleeper ended with %v", err)
 		}
 		expectMail(t, fd, opCount, 0, 1)
+	}
+}
+
+// A signal restarts a trapped call, which must not happen once its command has run.
+func TestSignalNeverRepeatsACommand(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	fd := openMailbox(t, unix.O_NONBLOCK)
+	for i := range uint64(5) {
+		expectMail(t, fd, opPutAndSignal, i, 0)
+		expectMail(t, fd, opGet, 0, i)
 	}
 }

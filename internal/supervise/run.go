@@ -56,7 +56,8 @@ func Run(cfg Config, argv []string) (syscall.WaitStatus, error) {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, variable) })
 
 	var pid int
-	onSpareThread(func() {
+	// The thread must outlive the command: to PR_SET_PDEATHSIG, its end is the parent's death.
+	endThread := onSpareThread(func() {
 		if s.listener, err = installFilter(compile(s.rules())); err != nil {
 			return
 		}
@@ -66,6 +67,7 @@ func Run(cfg Config, argv []string) (syscall.WaitStatus, error) {
 			err = &StartError{argv[0], err}
 		}
 	})
+	defer endThread()
 	if err != nil {
 		return 0, err
 	}
@@ -80,19 +82,22 @@ func Run(cfg Config, argv []string) (syscall.WaitStatus, error) {
 	return status, nil
 }
 
-// onSpareThread runs f on a thread that then ends, and takes its filter with it.
-func onSpareThread(f func()) {
-	done := make(chan struct{})
+// onSpareThread runs f on a thread that does nothing else. Once end is called the thread
+// ends, and takes its filter with it.
+func onSpareThread(f func()) (end func()) {
+	ran := make(chan func())
 	go func() {
-		defer close(done)
 		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			f()
+		if unix.Gettid() == unix.Getpid() {
+			// Go never ends the main thread. While we hold it, f gets another.
+			defer runtime.UnlockOSThread()
+			ran <- onSpareThread(f)
 			return
 		}
-		// Go never ends the main thread. While we hold it, f gets another.
-		defer runtime.UnlockOSThread()
-		onSpareThread(f)
+		f()
+		ended := make(chan struct{})
+		ran <- func() { close(ended) }
+		<-ended
 	}()
-	<-done
+	return <-ran
 }

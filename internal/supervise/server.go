@@ -231,6 +231,7 @@ func (s *server) dup(c caller, fd, least int, closeOnExec bool) answer {
 	}
 	ours, err := c.borrow(fd)
 	if err != nil {
+		s.warnOnce("a duplicate of a device file may not work in %v: %v (allow pidfd_getfd in the container's profile, or use --cap-add SYS_PTRACE)", c.thread, err)
 		return passOn
 	}
 	defer closeFD(ours)

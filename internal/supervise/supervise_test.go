@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -68,7 +69,7 @@ func forbid(call uint32) error {
 		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&prog))); errno != 0 {
 			err = errno
 		}
-	})
+	})()
 	return err
 }
 
@@ -106,6 +107,35 @@ func TestForbiddenCallsNameTheCure(t *testing.T) {
 		if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), want) || strings.Contains(string(out), "the command ran") {
 			t.Errorf("without call %d: %v, %s", call, err, out)
 		}
+	}
+}
+
+// Docker's default profile is such a host.
+func TestDupThatCannotBeServedNamesTheCure(t *testing.T) {
+	if os.Getenv(roleVariable) == "program" {
+		_, _ = unix.Dup(openMailbox(t, 0))
+		return
+	}
+	cmd := supervisor(t, os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(cmd.Env, fmt.Sprint(forbidVariable, "=", unix.SYS_PIDFD_GETFD))
+	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "pidfd_getfd") {
+		t.Errorf("%v, %s", err, out)
+	}
+}
+
+// The signal of PR_SET_PDEATHSIG comes when the thread that started the process ends.
+func TestThreadThatStartedTheCommandLivesOn(t *testing.T) {
+	if !supervised(t) {
+		return
+	}
+	parent := thread(os.Getppid())
+	tids, err := parent.names("task")
+	if err != nil {
+		t.Fatal(err)
+	}
+	filters := thread(os.Getpid()).field("status", "Seccomp_filters")
+	if !slices.ContainsFunc(tids, func(tid string) bool { return parent.field("task/"+tid+"/status", "Seccomp_filters") == filters }) {
+		t.Errorf("none of the supervisor's threads %v has our filter", tids)
 	}
 }
 
