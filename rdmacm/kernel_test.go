@@ -64,21 +64,21 @@ func sysctl(t *testing.T, name, value string) {
 	t.Cleanup(func() { check(t, os.WriteFile("/proc/sys/"+name, before, 0)) })
 }
 
-func command(t *testing.T, line string) {
+// batch gives commands to ip or rdma.
+func batch(t *testing.T, program string, lines ...string) {
 	t.Helper()
-	words := strings.Fields(line)
-	if out, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", line, err, out)
+	cmd := exec.Command(program, "-b", "-")
+	cmd.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\n")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s %q: %v\n%s", program, lines, err, out)
 	}
 }
 
 // An interface and its VLAN have one address, so only the zone tells their GIDs apart.
 func testLinkLocalZones(t *testing.T) {
 	const ip, vlan = "fe80::77", "eth0.7"
-	command(t, "ip link add link eth0 name "+vlan+" up type vlan id 7")
-	defer command(t, "ip link del "+vlan)
-	command(t, "ip addr replace "+ip+"/64 dev eth0 nodad")
-	command(t, "ip addr add "+ip+"/64 dev "+vlan+" nodad")
+	batch(t, "ip", "link add link eth0 name "+vlan+" up type vlan id 7", "addr add "+ip+"/64 dev eth0 nodad", "addr add "+ip+"/64 dev "+vlan+" nodad")
+	defer batch(t, "ip", "link del "+vlan)
 	dev := get(adverb.Open(testenv.RXE))(t)
 	defer dev.Close()
 	ctx, cfg := patience(t), kernelNetwork(testenv.RXE, "").client
@@ -105,11 +105,11 @@ func testLinkLocalZones(t *testing.T) {
 		}
 	}
 	// A lookup comes with no row of the table, so it has a zone only if one interface has the address.
-	command(t, "ip addr del "+ip+"/64 dev eth0")
-	udListener := get(rdmacm.ListenUD(ctx, fmt.Sprint(":", l.Addr().Port()), &cfg))(t)
-	defer udListener.Close()
+	batch(t, "ip", "addr del "+ip+"/64 dev eth0")
+	l = get(rdmacm.ListenUD(ctx, ":0", &cfg))(t)
+	defer l.Close()
 	found := start(func() (rdmacm.Service, error) { return rdmacm.LookupUD(ctx, at(vlan).String(), nil, &cfg) })
-	req := get(udListener.Next(ctx))(t)
+	req := get(l.Next(ctx))(t)
 	check(t, req.Answer(newQP(t, req.Device(), adverb.QPConfig{Type: verbs.UD, QKey: rdmacm.QKey, Source: req.Source()}), nil))
 	if got := get(found())(t).Path.Source.Interface; got != vlan || req.LocalAddr() != at(vlan) {
 		t.Errorf("the lookup leaves by %q, and comes to %v", got, req.LocalAddr())
@@ -135,8 +135,8 @@ func testLinkLocalZones(t *testing.T) {
 func testRenamedDevice(t *testing.T) {
 	n := kernelNetwork("", testenv.GuestIPv4)
 	check(t, n.resolve(t, n.listen(t)).Close())
-	command(t, "rdma dev set "+testenv.RXE+" name renamed")
-	defer command(t, "rdma dev set renamed name "+testenv.RXE)
+	batch(t, "rdma", "dev set "+testenv.RXE+" name renamed")
+	defer batch(t, "rdma", "dev set renamed name "+testenv.RXE)
 	if client, _ := n.pair(t); client.Device() != "renamed" {
 		t.Errorf("the connection is on %s", client.Device())
 	}

@@ -70,8 +70,9 @@ func (x *id) pkeyIndex() (uint16, error) {
 }
 
 // ListenUD is Listen for the requests of LookupUD, which take Request.Answer or
-// Request.Reject. Its ports are apart from those of Listen. A lookup whose answer is
-// lost comes again, as a new request.
+// Request.Reject. Its ports are apart from those of Listen, except that a wildcard takes
+// TCP's on a host with an iWARP device. A lookup whose answer is lost comes again, as a new
+// request.
 func ListenUD(ctx context.Context, address string, cfg *Config) (*Listener, error) {
 	l, err := listen(ctx, address, cfg, true)
 	return l, wrap("listen for lookups on", address, err)

@@ -2,16 +2,15 @@ package rdmanet
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
 
+	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/softnic"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -19,15 +18,7 @@ import (
 
 // golden returns the entries of a file that was written from the specification. Every
 // later release must still read and write them.
-func golden(tb testing.TB) map[string][]byte {
-	entries := make(map[string][]byte)
-	for line := range strings.Lines(string(get(os.ReadFile("testdata/version1.golden"))(tb))) {
-		if words := strings.Fields(line); len(words) > 1 && words[0] != "#" {
-			entries[words[0]] = get(hex.DecodeString(strings.Join(words[1:], "")))(tb)
-		}
-	}
-	return entries
-}
+func golden(tb testing.TB) map[string][]byte { return testenv.Golden(tb, "testdata/version1.golden") }
 
 func wantGolden(t *testing.T, name string, got []byte) {
 	t.Helper()
