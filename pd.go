@@ -23,6 +23,9 @@ func (d *Device) NewPD() (*PD, error) {
 	return pd, nil
 }
 
+// Device returns the device that the domain was made on.
+func (pd *PD) Device() *Device { return pd.h.dev }
+
 // Close destroys the domain (ibv_dealloc_pd). While an MR, QP, SRQ or AH uses it,
 // the error wraps EBUSY and names them. Close may be repeated.
 func (pd *PD) Close() error { return pd.h.close() }

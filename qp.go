@@ -226,6 +226,9 @@ func (q *workQueue) halt(flags uint32) {
 	}
 }
 
+// PD returns the domain that the QP was made in.
+func (qp *QP) PD() *PD { return qp.pd }
+
 // Num returns the QP's number.
 func (qp *QP) Num() uint32 { return qp.num }
 
