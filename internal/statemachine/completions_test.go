@@ -71,8 +71,8 @@ func (m *machine) judgeFailure(q *qp, s side, r *request, wc verbs.WC) {
 	must.Hold(wc.Time().IsZero(), "%v has failed, but has a time", r)
 	allowed := r.localFaults()
 	if r.session == nil {
-		for _, any := range q.sessions {
-			allowed |= any.excuses[recv] | any.inject
+		for _, each := range q.sessions {
+			allowed |= each.excuses[recv] | each.inject
 		}
 		must.Hold(allowed.has(wc.Status), "%v failed with %q, for no reason", r, wc.Status)
 		m.count("completion: failed, from an SRQ")
@@ -178,8 +178,8 @@ func (m *machine) judgeArrival(q *qp, r *request, wc verbs.WC) {
 func (m *machine) checkOrder(q *qp, sent *request) {
 	from := sent.session
 	if !from.reliable() {
-		last, any := from.lastSeen[q]
-		must.Hold(m.mistreated || !any || sent.num > last, "%v has received %v after message %d", q, sent, last)
+		last, heard := from.lastSeen[q]
+		must.Hold(m.mistreated || !heard || sent.num > last, "%v has received %v after message %d", q, sent, last)
 		from.lastSeen[q] = sent.num
 		return
 	}

@@ -149,8 +149,8 @@ type session struct {
 	peer  *session // on RC and UC, once connected
 	ended bool     // so the library flushes it
 
-	patient bool // it waits for ever for the peer's receive
-	inject  statuses
+	patient bool        // it waits for ever for the peer's receive
+	inject  statuses    // that FailQP has given it
 	excuses [2]statuses // for any request of each queue
 	down    [2]bool     // the queue is known to have stopped
 	failed  [2]bool     // it has given a failed completion
@@ -186,17 +186,17 @@ type request struct {
 	silent  bool
 	posted  time.Duration // by its card's age
 
-	local, remote *buffer // either may be nil
-	data          []byte  // that a send or a write carries, or a read brings
-	atomic        int     // its index in session.values
-	to            *session
+	local, remote *buffer  // either may be nil
+	data          []byte   // that a send or a write carries, or a read brings
+	atomic        int      // its index in session.values
+	to            *session // that it is aimed at
 
 	doomed    bool // it was sure to fail when it was posted
 	astray    bool // it cannot arrive
-	short     bool // a receive that some messages will not fit
+	short     bool // a receive that some messages will not fit, or a datagram above the MTU
 	retired   bool
 	succeeded bool
-	delivered bool
+	delivered bool // a receive has shown it
 }
 
 // idTag puts bits in both halves of an ID.
