@@ -30,7 +30,7 @@ func TestMixedOperationsSurviveFaults(t *testing.T) {
 }
 
 func survive(t *testing.T, net network, n int) {
-	m := newMixed(n, 0)
+	m := newMixed(recipe{n: n})
 	nicA, nicB := net(t, softnic.Config{})
 	nicA.SetFaults(badNetwork(1))
 	nicB.SetFaults(badNetwork(2))
@@ -84,7 +84,7 @@ func TestDeadPeerFailsInTheConfiguredTime(t *testing.T) {
 func TestPSNsWrapInMidMessage(t *testing.T) {
 	for name, net := range networks {
 		t.Run(name, func(t *testing.T) {
-			m := newMixed(500, 0)
+			m := newMixed(recipe{n: 500})
 			nicA, nicB := net(t, softnic.Config{})
 			nicA.SetFaults(badNetwork(3))
 			a, b := newEnd(t, nicA.Name(), adverb.QPConfig{}, m.size), newEnd(t, nicB.Name(), adverb.QPConfig{}, m.size)

@@ -2,6 +2,7 @@ package wiretest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math/rand/v2"
 
@@ -33,19 +34,25 @@ const (
 	inFlight = 32
 )
 
-// newMixed returns n operations, of which none is shorter than shortest.
-func newMixed(n, shortest int) *mixed {
+// A recipe says what a list may hold.
+type recipe struct {
+	n                 int
+	shortest, longest int      // bytes; a longest of 0 means a whole slot
+	only              verbs.Op // or 0 for all
+}
+
+func newMixed(r recipe) *mixed {
 	dice := rand.New(rand.NewPCG(1, 2))
 	m := &mixed{text: make([]byte, textSize), size: textAt + textSize}
 	for i := range m.text {
 		m.text[i] = byte(dice.Uint32())
 	}
-	for range n {
-		o := operation{op: verbs.OpSend + verbs.Op(dice.IntN(7)), from: dice.IntN(textSize - slotSize), len: dice.IntN(200)}
-		if dice.IntN(8) == 0 {
-			o.len = dice.IntN(slotSize) // several packets
+	for range r.n {
+		o := operation{op: cmp.Or(r.only, verbs.OpSend+verbs.Op(dice.IntN(7))), from: dice.IntN(textSize - slotSize), len: dice.IntN(200)}
+		if dice.IntN(8) == 0 || r.only != 0 {
+			o.len = dice.IntN(cmp.Or(r.longest, slotSize)) // perhaps several packets
 		}
-		o.len = max(o.len, shortest)
+		o.len = max(o.len, r.shortest)
 		switch o.op {
 		case verbs.OpWrite, verbs.OpWriteImm:
 			o.to, m.size = m.size, m.size+o.len
