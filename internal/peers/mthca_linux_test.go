@@ -57,8 +57,20 @@ func TestInfiniHostPingpong(t *testing.T) {
 // The program makes libmthca's own code judge how the NIC flushes, resizes and follows links.
 func TestInfiniHostRings(t *testing.T) {
 	onEachInfiniHost(t, func(t *testing.T, core testenv.RDMACore, model []string) {
-		expect(t, output(t, testenv.Supervised(t, model, core.Compile(t, "testdata/infinihost.c"))), 4, `: ok$`)
+		expect(t, output(t, testenv.Supervised(t, model, core.Compile(t, "testdata/infinihost.c"))), 5, `: ok$`)
 	})
+}
+
+// Both programs fill the send queue, which erases Tavor's link to their oldest request.
+func TestInfiniHostBandwidth(t *testing.T) {
+	if testing.Short() {
+		t.Skip("each run spends half a second measuring the CPU")
+	}
+	for _, program := range []string{"ib_write_bw", "ib_read_bw"} {
+		if report := perftest(t, setting{testenv.RDMA44, true}, program+" -n 1000 -s 4096", "--model", "tavor"); report[1] != "1000" {
+			t.Errorf("%s reports %v", program, report)
+		}
+	}
 }
 
 // supervisedVariable tells the test binary that it runs under adverb run.

@@ -40,11 +40,11 @@ func TestPingpong(t *testing.T) {
 
 // perftest runs a pair of perftest's programs, and returns the fields of the
 // client's report: the size, the iterations, and then the figures.
-func perftest(tb testing.TB, s setting, line string) []string {
+func perftest(tb testing.TB, s setting, line string, runFlags ...string) []string {
 	tb.Helper()
 	name, flags, _ := strings.Cut(line, " ")
 	for attempt := 1; ; attempt++ {
-		cmd := s.as(pair(tb, nil, testenv.Program(tb, name, "perftest"), "-F "+flags))
+		cmd := s.as(pair(tb, runFlags, testenv.Program(tb, name, "perftest"), "-F "+flags))
 		cmd.Env = append(cmd.Environ(), s.Env(tb)...)
 		text, err := cmd.CombinedOutput()
 		out := string(text)

@@ -76,3 +76,14 @@ func (q *QP) remote(rkey uint32, addr uint64, n uint32, need verbs.Access) (*mem
 	}
 	return &k.Memory, addr - k.IOVA
 }
+
+// PeerGrants reports whether the connected peer is in the fabric, and has a key that
+// grants need to n bytes at addr.
+func (q *QP) PeerGrants(rkey uint32, addr uint64, n uint32, need verbs.Access) bool {
+	port := q.port.fabric.find(&q.Route)
+	if port == nil || port.qps[q.DestQPN] == nil {
+		return false
+	}
+	memory, _ := port.qps[q.DestQPN].remote(rkey, addr, n, need)
+	return memory != nil
+}

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 
 	"github.com/adverb-rdma/adverb/internal/abi/mthca"
-	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic/mellanox"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -82,7 +81,8 @@ func (w *workQueue) follow(restore func(wqe []byte) link) bool {
 		return false
 	}
 	l := w.nextLink()
-	if l.size == 0 {
+	// The client erases the address first, and may do so between our two looks.
+	if l.size == 0 || l.address == 0 && l.opcode == 0 {
 		wqe := w.ctx.wqe[:1<<w.shift]
 		flags, ok := w.memory.word(w.lastAddress() + linkLen)
 		postedAgain := ok && w.taken == w.rung && w.slots() > 1 && flags != binary.BigEndian.Uint32(w.ctx.blank)
@@ -101,42 +101,6 @@ func (w *workQueue) follow(restore func(wqe []byte) link) bool {
 		w.flushed++
 	}
 	return true
-}
-
-// usedSegments returns the size of a WQE whose data starts at that offset in its slot.
-func usedSegments(wqe []byte, data int) uint8 {
-	end := data
-	if end < len(wqe) && !isBlank(wqe[end:][:segment]) && mellanox.InlineLen(wqe[end:]) != 0 {
-		end += mellanox.InlineLen(wqe[end:])
-	}
-	for end < len(wqe) && !isBlank(wqe[end:][:segment]) {
-		end += segment
-	}
-	return uint8(end / segment)
-}
-
-// inferLink describes a send whose link is lost, if its slot leaves no doubt. A read
-// looks like a write, and one atomic like the other: those fail rather than be guessed.
-func (q *qp) inferLink(wqe []byte) link {
-	hasImm := !isBlank(dma.BytesOf(&dma.View[mthca.NextSeg](wqe).Imm))
-	send, write := link{opcode: mthca.MTHCA_OPCODE_SEND}, link{opcode: mthca.MTHCA_OPCODE_RDMA_WRITE}
-	if hasImm {
-		send.opcode, write.opcode = mthca.MTHCA_OPCODE_SEND_IMM, mthca.MTHCA_OPCODE_RDMA_WRITE_IMM
-	}
-	second, third := wqe[segment:], wqe[2*segment:]
-	local, _ := q.ctx.port.Local(q.Config.PD, mellanox.DataSegment(second), 0)
-	switch {
-	case q.Config.Service == verbs.UD:
-		send.size = usedSegments(wqe, segment+addressLen)
-	case local != nil || mellanox.InlineLen(second) != 0: // a blank segment has that bit too
-		send.size = usedSegments(wqe, segment)
-	case hasImm || q.Config.Service == verbs.UC || mellanox.InlineLen(third) != 0 && !isBlank(third[:segment]) && isBlank(wqe[min(len(wqe), 2*segment+mellanox.InlineLen(third)):]):
-		write.size = usedSegments(wqe, 2*segment)
-		return write
-	default:
-		q.ctx.file.Tracef("WQE qp=%#x has lost its link to a full send queue; give the queue one more slot than is used", q.Engine.Num())
-	}
-	return send
 }
 
 // marksSlots reports whether the NIC needs to see which slots have been posted again.

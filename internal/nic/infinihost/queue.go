@@ -65,10 +65,13 @@ func (w *workQueue) numberOf(tag uint32) uint64 { return w.taken - (w.taken-uint
 func (w *workQueue) lastAddress() uint64 { return uint64(w.address(w.rung + w.slots() - 1)) }
 
 // nextLink returns that link.
-func (w *workQueue) nextLink() link {
+func (w *workQueue) nextLink() link { return w.linkIn(w.lastAddress()) }
+
+// linkIn returns the link in the slot at an address.
+func (w *workQueue) linkIn(address uint64) link {
 	// The user writes the size last.
-	size, _ := w.memory.word(w.lastAddress() + 4)
-	target, _ := w.memory.word(w.lastAddress())
+	size, _ := w.memory.word(address + 4)
+	target, _ := w.memory.word(address)
 	return link{
 		address: target &^ sizeMask, opcode: uint8(target & opcodeMask), size: uint8(size & sizeMask),
 		fence: size&mthca.MTHCA_NEXT_FENCE != 0, begins: size&mthca.MTHCA_NEXT_DBD != 0,

@@ -48,6 +48,44 @@ static void completed(struct ibv_cq *cq, int first, int n, enum ibv_wc_status st
 	}
 }
 
+/* Fills the send queue while the NIC dozes, with transfers on a key that grants access. */
+static void fill(enum ibv_wr_opcode first, enum ibv_wr_opcode rest, int access)
+{
+	struct ibv_qp *qp = small_qp(r.cq, r.cq);
+	struct ibv_mr *far = must(ibv_reg_mr(r.pd, r.buf + 4 * PAGE, PAGE, IBV_ACCESS_LOCAL_WRITE | access));
+	memset(r.buf, 'n', SLOTS);
+	memset(far->addr, 'f', SLOTS);
+	usleep(50000);
+	for (int i = 0; i < SLOTS; i++) {
+		struct ibv_sge sge = piece(r.mr, i, 1);
+		struct ibv_send_wr wr = {
+			.wr_id = i, .sg_list = &sge, .num_sge = 1, .opcode = i ? rest : first, .wr.rdma = {(uintptr_t)far->addr + i, far->rkey}}, *bad;
+		must(!ibv_post_send(qp, &wr, &bad));
+	}
+}
+
+/* The first of those has lost its opcode. Where that leaves doubt it may fail, but not be taken for the other. */
+static void transfers(void)
+{
+	const enum ibv_wr_opcode read = IBV_WR_RDMA_READ, write = IBV_WR_RDMA_WRITE;
+	char *near = r.buf, *far = r.buf + 4 * PAGE;
+	fill(write, write, IBV_ACCESS_REMOTE_WRITE);
+	completed(r.cq, 0, SLOTS, IBV_WC_SUCCESS);
+	must(!memcmp(far, "nnnnnnnn", SLOTS));
+	fill(read, read, IBV_ACCESS_REMOTE_READ);
+	completed(r.cq, 0, SLOTS, IBV_WC_SUCCESS);
+	must(!memcmp(near, "ffffffff", SLOTS));
+
+	const int doubtful[][3] = {{read, read, IBV_ACCESS_REMOTE_WRITE}, {read, write, ANY_ACCESS}, {write, read, ANY_ACCESS}};
+	for (int c = 0; c < 3; c++) {
+		fill(doubtful[c][0], doubtful[c][1], doubtful[c][2]);
+		for (int i = 0; i < SLOTS; i++)
+			next(r.cq);
+		must(doubtful[c][0] == read ? far[0] == 'f' : near[0] == 'n');
+	}
+	puts("transfers: ok");
+}
+
 int main(void)
 {
 	r = open_rig();
@@ -107,4 +145,6 @@ int main(void)
 	completed(r.cq, 0, 3, IBV_WC_SUCCESS);
 	completed(recv_cq, 0, 3, IBV_WC_SUCCESS);
 	puts("reset: ok");
+
+	transfers();
 }
