@@ -272,7 +272,12 @@ var queueCommands = []command{
 	{"CQ", ok, createCQ(func(*abi.ExCreateCQ) {})},
 	{"CQ with a mask", EINVAL, createCQ(func(r *abi.ExCreateCQ) { r.CompMask = 1 })},
 	{"CQ with reserved", EINVAL, createCQ(func(r *abi.ExCreateCQ) { r.Reserved = 1 })},
-	{"CQ with an unknown flag", EOPNOTSUPP, createCQ(func(r *abi.ExCreateCQ) { r.Flags = 1 << 8 })},
+	{"CQ with an unknown flag", EOPNOTSUPP, func(s *session) error {
+		onRequest(s, extended|abi.IB_USER_VERBS_EX_CMD_CREATE_CQ, func(r *abi.ExCreateCQ) { r.Flags = 1 << 8 })
+		// With stamps, the refusal is not answered by trying the older command.
+		_, _, err := s.CreateCQ(uverbs.CQInit{Depth: 15, Channel: -1, Stamps: true}, uverbs.Data{Out: make([]byte, 16)})
+		return err
+	}},
 	{"CQ too deep", EINVAL, createCQ(func(r *abi.ExCreateCQ) { r.CQE = 1 << 30 })},
 	{"CQ on no vector", EINVAL, createCQ(func(r *abi.ExCreateCQ) { r.CompVector = 1000 })},
 	{"CQ on no channel", EBADF, createCQ(func(r *abi.ExCreateCQ) { r.CompChannel = noHandle })},

@@ -110,6 +110,9 @@ func (c *Context) Start(d Data) error {
 		return fmt.Errorf("open event file: %w", err)
 	}
 	r, err := call[abi.ExQueryDeviceResp](c, extended|abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE, abi.ExQueryDevice{}, Data{})
+	if errors.Is(err, syscall.EOPNOTSUPP) { // as in CreateCQ
+		r.Base, err = call[abi.QueryDeviceResp](c, abi.IB_USER_VERBS_CMD_QUERY_DEVICE, abi.QueryDevice{}, Data{})
+	}
 	if err != nil {
 		return fmt.Errorf("query device: %w", err)
 	}

@@ -80,6 +80,10 @@ func (init *CQInit) flags() uint32 {
 func (c *Context) CreateCQ(init CQInit, d Data) (handle uint32, depth int, err error) {
 	req := abi.ExCreateCQ{UserHandle: init.Cookie, CQE: uint32(init.Depth), CompVector: uint32(init.Vector), CompChannel: init.Channel, Flags: init.flags()}
 	r, err := call[abi.ExCreateCQResp](c, extended|abi.IB_USER_VERBS_EX_CMD_CREATE_CQ, req, d)
+	if errors.Is(err, syscall.EOPNOTSUPP) && !init.Stamps { // before Linux 5.11, few drivers have the extended command
+		plain := abi.CreateCQ{UserHandle: req.UserHandle, CQE: req.CQE, CompVector: req.CompVector, CompChannel: req.CompChannel}
+		r.Base, err = call[abi.CreateCQResp](c, abi.IB_USER_VERBS_CMD_CREATE_CQ, plain, d)
+	}
 	return r.Base.CQHandle, int(r.Base.CQE), err
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	abi "github.com/adverb-rdma/adverb/internal/abi/mthca"
+	core "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
@@ -88,11 +89,17 @@ type loop struct {
 
 func onLoop(t *testing.T, model nic.Model, check func(*loop)) {
 	t.Helper()
+	onLoopThrough(t, model, func(f uverbs.File) uverbs.File { return f }, check)
+}
+
+func onLoopThrough(t *testing.T, model nic.Model, kernel func(uverbs.File) uverbs.File, check func(*loop)) {
+	t.Helper()
 	err := must.Catch(func() {
 		n := must.Get(nic.New(nic.Config{Model: model, Fabric: engine.NewFabric()}))
 		defer n.Close()
 		ctx := must.Get(must.Get(uverbs.Find(n.Name())).Open())
 		defer ctx.Close()
+		ctx.File = kernel(ctx.File)
 		d := must.Get(Open(ctx))
 		cq := must.Get(d.NewCQ(provider.CQSpec{Depth: 7, Channel: -1})).(*CQ)
 		qp := must.Get(d.NewQP(provider.QPSpec{
@@ -121,6 +128,24 @@ func (l *loop) exchange() bool {
 	_, _ = l.qp.PostSend([]verbs.SendWR{{Op: verbs.OpSend}, {Op: verbs.OpSend}})
 	n := l.cq.Poll(make([]verbs.WC, 5))
 	return n == 4 && must.Get(l.ctx.QueryQP(l.qp.handle)).State == verbs.StateRTS
+}
+
+// oldKernel is Linux before 5.11, which gives mthca, rxe and siw no extended command.
+type oldKernel struct{ uverbs.File }
+
+func (k oldKernel) Ioctl(cmd []byte) error {
+	for _, a := range dma.ViewSlice[core.Attr](cmd[dma.SizeOf[core.IoctlHdr]():]) {
+		if a.AttrID == core.UVERBS_ATTR_WRITE_CMD && a.Data&core.IB_USER_VERBS_CMD_FLAG_EXTENDED != 0 {
+			return syscall.EOPNOTSUPP
+		}
+	}
+	return k.File.Ioctl(cmd)
+}
+
+func TestNeedsNoExtendedCommand(t *testing.T) {
+	onLoopThrough(t, nic.Arbel, func(f uverbs.File) uverbs.File { return oldKernel{f} }, func(l *loop) {
+		must.Hold(l.exchange() && l.ctx.Device.Limits.MaxSGE > 0, "the messages or the limits were lost")
+	})
 }
 
 // The tests above the provider prove it only if the NIC forgives no more than a card.
