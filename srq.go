@@ -24,7 +24,8 @@ const defaultSRQDepth = 255
 //
 // To get back a receive that a QP is filling, its Close and Reset have the NIC flush
 // it. That flushes its sends too, so they deepen a SendCQ that could not hold those.
-// If that CQ cannot be resized, or on rxe, the receive never completes.
+// If that CQ cannot be resized, the receive never completes. On rxe it completes only
+// when the SRQ's last QP is closed or reset, on that one's RecvCQ.
 type SRQ struct {
 	guard
 	srq    provider.SRQ

@@ -19,6 +19,7 @@ func TestLinux(t *testing.T) {
 			run(t, rxe, "allocations", allocatesNothing)
 			run(t, rxe, "leaks", func(r *rig.Rig) { leaksNothing(r, rxe) })
 			run(t, rxe, "long-message", refusesLongMessage)
+			run(t, rxe, "half-filled-receive", returnsHalfFilledReceive)
 			run(t, rxe, "own-addresses", reachesOwnAddresses)
 			run(t, rxe, "to-the-host", sendDatagrams)
 		})

@@ -3,6 +3,7 @@ package kerneltest
 import (
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,4 +80,41 @@ func refusesLongMessage(r *rig.Rig) {
 	must.Be(err, syscall.EINVAL)
 	must.Refuse(err, "2 GiB")
 	rig.Pass(a, b, 0, 1)
+}
+
+// returnsHalfFilledReceive stops QPs on an SRQ in mid-message. The sender fails at its
+// second piece, which has no key, once the first has left.
+func returnsHalfFilledReceive(r *rig.Rig) {
+	srq := must.Get(r.B.PD.NewSRQ(adverb.SRQConfig{Depth: 3}))
+	const size = 16 << 10
+	mr := must.Get(r.B.PD.AllocMR(3*size, verbs.LocalWrite))
+	for i := range 3 {
+		must.Get(srq.PostRecv(verbs.RecvWR{ID: uint64(i), Buf: mr.SGE(i*size, size)}))
+	}
+	pair := func() (a, b *rig.End) {
+		return r.Join(r.Prepare(r.A, rig.Setup{QP: adverb.QPConfig{MaxSGE: 2}}), r.Prepare(r.B, rig.Setup{QP: adverb.QPConfig{SRQ: srq}}))
+	}
+	var stuck [2]*rig.End
+	for i := range stuck {
+		a, b := pair()
+		a.Buf[0], stuck[i] = 1, b
+		a.Post(verbs.SendWR{Op: verbs.OpSend, Buf: a.MR.SGE(0, size/2), More: []verbs.SGE{{Len: 8}}})
+		r.Until("the first piece", func() bool { return mr.Bytes()[i*size] != 0 })
+	}
+	var flushed []uint64
+	for _, b := range stuck {
+		must.OK(b.QP.Close())
+		wcs := make([]verbs.WC, 3)
+		for _, wc := range wcs[:must.Get(b.RecvCQ.Poll(wcs))] {
+			must.Equal("status", wc.Status, verbs.StatusFlushed)
+			flushed = append(flushed, wc.ID)
+		}
+		must.Hold(b == stuck[1] || !slices.Contains(flushed, 1), "a receive was flushed while another QP was filling it")
+	}
+	must.Hold(slices.Equal(flushed, []uint64{0, 1}), "flushed %v", flushed)
+
+	must.Get(srq.PostRecv(verbs.RecvWR{ID: 3}, verbs.RecvWR{ID: 4})) // they have left room
+	a, b := pair()
+	a.Say(0, 1)
+	b.Received(2)
 }

@@ -61,6 +61,17 @@ func (l *Ledger) RetireOne(n uint32, wc *verbs.WC) bool {
 	return true
 }
 
+// Window returns to the poller the number of the oldest outstanding request, and
+// how many there are.
+func (l *Ledger) Window() (tail, count uint32) { return l.tail, atomic.LoadUint32(&l.head) - l.tail }
+
+// RetireOldest retires receive n if it is the oldest. If it is not, an overrun has
+// lost an earlier completion: both must wait for the flush, to stay in order.
+func (l *Ledger) RetireOldest(n uint32, wc *verbs.WC) bool { return n == l.tail && l.RetireOne(n, wc) }
+
+// RetireNext retires the oldest receive, for a card that completes them in order.
+func (l *Ledger) RetireNext(wc *verbs.WC) bool { return l.RetireOne(l.tail, wc) }
+
 // RetireThrough retires request *n and all before it, and gives wc its ID and Op.
 // It reports false if that request is not outstanding.
 func (l *Ledger) RetireThrough(n *uint32, wc *verbs.WC) bool {

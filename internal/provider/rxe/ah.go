@@ -42,7 +42,7 @@ func (d *Device) NewAH(pd provider.PD, path *uverbs.Path, v *route.Vector) (prov
 	if err != nil {
 		return nil, err
 	}
-	handle, err := d.ctx.CreateAH(pd.Handle, path, uverbs.Data{})
+	handle, err := d.Ctx.CreateAH(pd.Handle, path, uverbs.Data{})
 	if err != nil {
 		return nil, err
 	}
@@ -50,23 +50,23 @@ func (d *Device) NewAH(pd provider.PD, path *uverbs.Path, v *route.Vector) (prov
 		from: path.From.GID, to: path.GID, flowLabel: path.FlowLabel, mac: mac,
 		port: uint8(path.From.Port), index: uint8(path.From.Index), hopLimit: path.HopLimit, trafficClass: path.TrafficClass,
 	}
-	return ah{d.ctx, handle}, nil
+	return ah{d.Ctx, handle}, nil
 }
 
 // loopbackMAC returns the interface's own address if the path leads back to the
 // device, and else zeros. The kernel uses a vector's MAC address only to tell that.
 func (d *Device) loopbackMAC(path *uverbs.Path) (mac [6]byte, err error) {
 	if path.GID != path.From.GID {
-		port, err := d.ctx.QueryPort(path.From.Port)
+		port, err := d.Ctx.QueryPort(path.From.Port)
 		if err != nil {
 			return mac, err
 		}
-		own, err := d.ctx.QueryGIDs([]uverbs.Port{port})
+		own, err := d.Ctx.QueryGIDs([]uverbs.Port{port})
 		if err != nil || !slices.ContainsFunc(own, func(e verbs.GIDEntry) bool { return e.GID == path.GID }) {
 			return mac, err
 		}
 	}
-	text := d.ctx.Node.InterfaceAttr(path.From.Interface, "address")
+	text := d.Ctx.Node.InterfaceAttr(path.From.Interface, "address")
 	b, err := hex.DecodeString(strings.ReplaceAll(text, ":", ""))
 	if err != nil || len(b) != len(mac) {
 		return mac, fmt.Errorf("sysfs gives %q as the MAC address of %q: %w", text, path.From.Interface, syscall.ENODEV)

@@ -11,33 +11,30 @@ import (
 	core "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
 // CQ is a completion queue.
 type CQ struct {
+	software.Queue
 	ring ring
 	next uint32 // the consumer index
 	qps  provider.Table[QP]
-
-	ctx    *uverbs.Context
-	handle uint32
 }
 
 // NewCQ implements provider.Device.
-func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
+func (d *Device) NewCQ(spec provider.CQSpec) (_ provider.CQ, err error) {
 	var resp abi.CreateCQResp
-	handle, _, err := d.ctx.CreateCQ(uverbs.CQInit{Cookie: spec.Cookie, Depth: spec.Depth, Vector: spec.Vector, Channel: spec.Channel},
-		uverbs.Data{Out: dma.BytesOf(&resp)})
-	if err != nil {
+	cq := new(CQ)
+	if cq.Queue, err = d.CreateCQ(spec, dma.BytesOf(&resp)); err != nil {
 		return nil, err
 	}
-	r, err := mapRing(d.ctx.File, resp.Ring, spec.Depth, dma.SizeOf[core.WC]())
-	if err != nil {
-		return nil, errors.Join(err, d.ctx.DestroyCQ(handle))
+	if cq.ring, err = mapRing(&cq.Queue, resp.Ring, spec.Depth, dma.SizeOf[core.WC]()); err != nil {
+		return nil, errors.Join(err, cq.Destroy())
 	}
-	return &CQ{ring: r, ctx: d.ctx, handle: handle}, nil
+	return cq, nil
 }
 
 // Depth implements provider.CQ.
@@ -76,7 +73,7 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 
 // decode retires the request of e, and reports whether there was one.
 func (cq *CQ) decode(e *core.WC, wc *verbs.WC) bool {
-	qp, ticket := cq.qps.Get(e.QPNum), provider.Ticket(e.WRID)
+	qp, ticket := cq.qps.Get(e.QPNum), software.Ticket(e.WRID)
 	if qp == nil {
 		return false
 	}
@@ -90,7 +87,7 @@ func (cq *CQ) decode(e *core.WC, wc *verbs.WC) bool {
 			wc.Len = e.ByteLen
 		}
 		return true
-	case qp.srq != nil && !qp.srq.ids.Take(ticket.Num(), wc), qp.srq == nil && !qp.rq.ledger.RetireOldest(ticket.Num(), wc):
+	case !qp.RetireReceive(ticket, wc):
 		return false
 	case wc.Status != verbs.StatusSuccess:
 		return true
@@ -121,7 +118,7 @@ func (cq *CQ) Drain(to []verbs.WC) []verbs.WC {
 
 // Arm implements provider.CQ. It always asks for the next completion: a CQ that is
 // armed for solicited ones would stay silent about a request that fails.
-func (cq *CQ) Arm(bool) error { return cq.ctx.ArmCQ(cq.handle) }
+func (cq *CQ) Arm(bool) error { return cq.Ctx.ArmCQ(cq.Handle()) }
 
 // Fired implements provider.CQ.
 func (*CQ) Fired() {}
@@ -132,23 +129,14 @@ func (cq *CQ) Resize(depth int, to []verbs.WC) ([]verbs.WC, error) {
 	// would not fit.
 	to = cq.Drain(to)
 	var resp abi.ResizeCQResp
-	if _, err := cq.ctx.ResizeCQ(cq.handle, depth, uverbs.Data{Out: dma.BytesOf(&resp)}); err != nil {
+	if _, err := cq.Ctx.ResizeCQ(cq.Handle(), depth, uverbs.Data{Out: dma.BytesOf(&resp)}); err != nil {
 		return to, err
 	}
-	r, err := mapRing(cq.ctx.File, resp.Ring, depth, dma.SizeOf[core.WC]())
+	r, err := mapRing(&cq.Queue, resp.Ring, depth, dma.SizeOf[core.WC]())
 	if err != nil {
 		return to, fmt.Errorf("%w, since its new ring is out of reach: %w", verbs.ErrOverrun, err)
 	}
-	cq.ring.mapping.Close()
+	cq.UnmapOldest()
 	cq.ring, cq.next = r, 0
 	return to, nil
-}
-
-// Destroy implements provider.Object.
-func (cq *CQ) Destroy() error {
-	if err := cq.ctx.DestroyCQ(cq.handle); err != nil {
-		return err
-	}
-	cq.ring.mapping.Close()
-	return nil
 }

@@ -7,7 +7,7 @@ import (
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/rxe"
 	"github.com/adverb-rdma/adverb/internal/dma"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 )
 
 // A ring is a queue that the kernel has allocated. Its two indices are stored
@@ -17,19 +17,17 @@ type ring struct {
 	entries []byte
 	mask    uint32
 	shift   uint32
-	mapping *dma.Mapping
 }
 
-// mapRing maps a new ring, which must hold depth entries of entrySize bytes.
-func mapRing(file uverbs.File, info abi.MmapInfo, depth, entrySize int) (ring, error) {
-	m, err := file.Mmap(int64(info.Offset), int(info.Size), true)
+// mapRing maps a new ring of q, which must hold depth entries of entrySize bytes.
+func mapRing(q *software.Queue, info abi.MmapInfo, depth, entrySize int) (ring, error) {
+	b, err := q.Map(info.Offset, int(info.Size))
 	if err != nil {
-		return ring{}, fmt.Errorf("map a ring of %v: %w", uverbs.Size(info.Size), err)
+		return ring{}, err
 	}
-	header := dma.View[abi.QueueBuf](m.Bytes)
-	r := ring{header, m.Bytes[dma.SizeOf[abi.QueueBuf]():], header.IndexMask, header.Log2ElemSize & 31, m}
+	header := dma.View[abi.QueueBuf](b)
+	r := ring{header, b[dma.SizeOf[abi.QueueBuf]():], header.IndexMask, header.Log2ElemSize & 31}
 	if int(r.mask) < depth || 1<<r.shift < entrySize || (uint64(r.mask)+1)<<r.shift > uint64(len(r.entries)) {
-		m.Close()
 		return ring{}, fmt.Errorf("the kernel's ring has %d slots of %d bytes in %d, for %d entries of %d: %w",
 			r.mask+1, 1<<r.shift, len(r.entries), depth, entrySize, syscall.EPROTO)
 	}
@@ -46,6 +44,6 @@ func (r *ring) entry(index uint32) []byte {
 func (r *ring) produce(index uint32) { atomic.StoreUint32(&r.header.ProducerIndex, index&r.mask) }
 
 // unread returns how many entries before index the kernel has not finished with.
-func (r *ring) unread(index uint32) uint32 {
-	return (index - atomic.LoadUint32(&r.header.ConsumerIndex)) & r.mask
-}
+func (r *ring) unread(index uint32) uint32 { return (index - r.consumed()) & r.mask }
+
+func (r *ring) consumed() uint32 { return atomic.LoadUint32(&r.header.ConsumerIndex) }

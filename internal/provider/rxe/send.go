@@ -3,15 +3,18 @@ package rxe
 import (
 	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/rxe"
 	core "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 	"github.com/adverb-rdma/adverb/internal/route"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
+// Request n of a sendQueue's ledger lies in slot n of its ring.
 type sendQueue struct {
 	ring   ring
 	ledger provider.Ledger
@@ -47,19 +50,27 @@ func (qp *QP) PostSend(wrs []verbs.SendWR) (n int, err error) {
 	}
 	sq.ledger.Commit(head)
 	sq.ring.produce(head)
-	if err := qp.ctx.RingSend(qp.handle); err != nil {
+	if err := qp.Ctx.RingSend(qp.Handle()); err != nil {
 		return n, fmt.Errorf("the requests are queued, but the kernel refused to start them: %w", err)
+	}
+	// Such a kernel starts requests before the doorbell returns, unless they must wait.
+	if qp.strandsSends && !sq.started(head-1) {
+		if err := qp.flushIfFailed(); err != nil {
+			return n, err
+		}
 	}
 	return n, err
 }
 
+// started reports whether the kernel has begun request n, and so will complete it.
+func (sq *sendQueue) started(n uint32) bool {
+	return atomic.LoadUint32(&dma.View[abi.SendWQE](sq.ring.entry(n)).State) != 0
+}
+
 // write checks wr, and makes it request n.
 func (sq *sendQueue) write(n uint32, wr *verbs.SendWR) error {
-	if err := sq.rules.Check(wr); err != nil {
+	if err := software.CheckSend(&sq.rules, wr); err != nil {
 		return err
-	}
-	if provider.Length(wr.Buf, wr.More) > provider.MaxMessage {
-		return provider.ErrLongMessage
 	}
 	*sq.ledger.At(n) = provider.Request{ID: wr.ID, Op: wr.Op}
 
@@ -67,16 +78,16 @@ func (sq *sendQueue) write(n uint32, wr *verbs.SendWR) error {
 	wqe, tail := dma.View[abi.SendWQE](slot), slot[dma.SizeOf[abi.SendWQE]():]
 	*wqe = abi.SendWQE{IOVA: wr.Remote.Addr}
 	w := dma.View[abi.SendWR](slot)
-	w.WRID, w.Opcode, w.SendFlags = uint64(provider.NewTicket(provider.Send, n)), opcodes[wr.Op], sendFlags(wr.Flags)
+	w.WRID, w.Opcode, w.SendFlags = uint64(software.NewTicket(provider.Send, n)), opcodes[wr.Op], sendFlags(wr.Flags)
 	binary.BigEndian.PutUint32(w.ImmData[:], wr.Imm)
 
-	switch atomic := dma.View[abi.AtomicWR](slot); {
+	switch a := dma.View[abi.AtomicWR](slot); {
 	case sq.rules.Type == verbs.UD:
 		writeDest(dma.View[abi.DatagramWR](slot), route.Dest(wr.Dest))
 	case wr.Op == verbs.OpCompareSwap:
-		atomic.RemoteAddr, atomic.RKey, atomic.CompareAdd, atomic.Swap = wr.Remote.Addr, wr.Remote.RKey, wr.Compare, wr.Value
+		a.RemoteAddr, a.RKey, a.CompareAdd, a.Swap = wr.Remote.Addr, wr.Remote.RKey, wr.Compare, wr.Value
 	case wr.Op == verbs.OpFetchAdd:
-		atomic.RemoteAddr, atomic.RKey, atomic.CompareAdd = wr.Remote.Addr, wr.Remote.RKey, wr.Value
+		a.RemoteAddr, a.RKey, a.CompareAdd = wr.Remote.Addr, wr.Remote.RKey, wr.Value
 	default:
 		w.RemoteAddr, w.RKey = wr.Remote.Addr, wr.Remote.RKey
 	}

@@ -3,13 +3,14 @@ package siw
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/siw"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -17,6 +18,7 @@ import (
 // send complete before an earlier read, and never flushes what is posted to a QP
 // after it has failed.
 type CQ struct {
+	software.Queue
 	ring ring[abi.CQE]
 	next uint32 // the consumer index
 	ctrl *abi.CQCtrl
@@ -26,25 +28,23 @@ type CQ struct {
 	releasing *QP         // whose sends may be ready to deliver, or nil
 	failures  atomic.Bool // a QP that has failed may have requests outstanding
 	stranded  []*QP       // those that were found so
-
-	ctx    *uverbs.Context
-	handle uint32
 }
 
 // NewCQ implements provider.Device.
 func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	var resp abi.CreateCQResp
-	handle, _, err := d.ctx.CreateCQ(uverbs.CQInit{Cookie: spec.Cookie, Depth: spec.Depth, Vector: spec.Vector, Channel: spec.Channel},
-		uverbs.Data{Out: dma.BytesOf(&resp)})
+	q, err := d.CreateCQ(spec, dma.BytesOf(&resp))
 	if err != nil {
 		return nil, err
 	}
-	tail := dma.SizeOf[abi.CQCtrl]()
-	r, err := mapRing[abi.CQE](d.ctx.File, resp.CQKey, resp.NumCQE, tail)
+	r, ctrl, err := mapRing[abi.CQE](&q, resp.CQKey, resp.NumCQE, dma.SizeOf[abi.CQCtrl]())
 	if err != nil {
-		return nil, errors.Join(err, d.ctx.DestroyCQ(handle))
+		return nil, errors.Join(err, q.Destroy())
 	}
-	return &CQ{ring: r, ctrl: dma.View[abi.CQCtrl](r.mapping.Bytes[len(r.mapping.Bytes)-tail:]), ctx: d.ctx, handle: handle}, nil
+	for i := range r.entries {
+		r.entries[i] = unwritten
+	}
+	return &CQ{Queue: q, ring: r, ctrl: dma.View[abi.CQCtrl](ctrl)}, nil
 }
 
 // Depth implements provider.CQ.
@@ -52,8 +52,8 @@ func (cq *CQ) Depth() int { return len(cq.ring.entries) }
 
 // Attach implements provider.CQ.
 func (cq *CQ) Attach(p provider.QP) {
-	if qp := p.(*QP); cq.byNum.Get(qp.num) == nil {
-		cq.byNum.Put(qp.num, qp)
+	if qp := p.(*QP); cq.byNum.Get(qp.Num()) == nil {
+		cq.byNum.Put(qp.Num(), qp)
 		cq.qps = append(cq.qps, qp)
 		cq.stranded = slices.Grow(cq.stranded, len(cq.qps)) // so that a poll never allocates
 	}
@@ -68,7 +68,7 @@ func (cq *CQ) Detach(p provider.QP) {
 
 // Ready implements provider.CQ.
 func (cq *CQ) Ready() bool {
-	return cq.ring.valid(cq.next) || cq.releasing != nil || len(cq.stranded) != 0 || cq.failures.Load()
+	return cq.arrived() || cq.releasing != nil || len(cq.stranded) != 0 || cq.failures.Load()
 }
 
 // Poll consumes up to len(wcs) completions and returns how many. It skips an
@@ -86,7 +86,7 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 // Drain implements provider.CQ. Other QPs may keep the ring busy, so it stops after
 // one lap.
 func (cq *CQ) Drain(to []verbs.WC) []verbs.WC {
-	for end := cq.next + uint32(cq.Depth()); cq.releasing != nil || cq.next != end && cq.ring.valid(cq.next); {
+	for end := cq.next + uint32(cq.Depth()); cq.releasing != nil || cq.next != end && cq.arrived(); {
 		var wc verbs.WC
 		if cq.step(&wc) {
 			to = append(to, wc)
@@ -101,14 +101,12 @@ func (cq *CQ) Drain(to []verbs.WC) []verbs.WC {
 func (cq *CQ) step(wc *verbs.WC) bool {
 	switch {
 	case cq.releasing != nil:
-		if cq.releasing.sq.release(cq.releasing.num, wc) {
+		if cq.releasing.sq.release(cq.releasing.Num(), wc) {
 			return true
 		}
 		cq.releasing = nil
-	case cq.ring.valid(cq.next):
-		e := *cq.ring.at(cq.next)
-		dma.Publish(cq.ring.word(cq.next), 0)
-		cq.next++
+	case cq.arrived():
+		e := cq.take()
 		return cq.decode(&e, wc)
 	case len(cq.stranded) != 0:
 		return cq.flushStranded(wc)
@@ -122,12 +120,35 @@ func (cq *CQ) step(wc *verbs.WC) bool {
 	return false
 }
 
+// unwritten is a free entry. The kernel sets the valid flag with no barrier before it,
+// so on arm64 the other fields may arrive later. No success has any of these values.
+var unwritten = abi.CQE{ID: math.MaxUint64, Status: math.MaxUint16, Bytes: math.MaxUint32, QPID: math.MaxUint64}
+
+// arrived reports whether all of the next entry is there. If it is not, the kernel has
+// yet to look whether the CQ is armed.
+func (cq *CQ) arrived() bool {
+	e, word := cq.ring.at(cq.next), atomic.LoadUint32(cq.ring.word(cq.next))
+	status := uint16(word >> 16)
+	return word&abi.SIW_WQE_VALID != 0 && status != unwritten.Status && atomic.LoadUint64(&e.ID) != unwritten.ID &&
+		atomic.LoadUint64(&e.QPID) != unwritten.QPID && (status != abi.SIW_WC_SUCCESS || atomic.LoadUint32(&e.Bytes) != unwritten.Bytes)
+}
+
+// take consumes an entry that has arrived.
+func (cq *CQ) take() abi.CQE {
+	slot := cq.ring.at(cq.next)
+	e := *slot
+	slot.ID, slot.Bytes, slot.QPID = unwritten.ID, unwritten.Bytes, unwritten.QPID
+	dma.Publish(cq.ring.word(cq.next), uint32(unwritten.Status)<<16)
+	cq.next++
+	return e
+}
+
 func (cq *CQ) flushStranded(wc *verbs.WC) bool {
 	last := len(cq.stranded) - 1
 	qp := cq.stranded[last]
 	if qp.recvCQ == cq {
-		*wc = verbs.WC{QPN: qp.num, Op: verbs.OpRecv, Status: verbs.StatusFlushed}
-		if oldest, _ := qp.rq.ledger.Window(); qp.rq.ledger.RetireOldest(oldest, wc) {
+		*wc = verbs.WC{QPN: qp.Num(), Op: verbs.OpRecv, Status: verbs.StatusFlushed}
+		if qp.Receives.RetireNext(wc) {
 			return true
 		}
 	}
@@ -154,7 +175,7 @@ var statuses = [...]verbs.Status{
 
 // decode fills wc from a receive's entry, and only records a send's.
 func (cq *CQ) decode(e *abi.CQE, wc *verbs.WC) bool {
-	qp, ticket := cq.byNum.Get(uint32(e.QPID)), provider.Ticket(e.ID)
+	qp, ticket := cq.byNum.Get(uint32(e.QPID)), software.Ticket(e.ID)
 	if qp == nil {
 		return false
 	}
@@ -171,11 +192,8 @@ func (cq *CQ) decode(e *abi.CQE, wc *verbs.WC) bool {
 		cq.releasing = qp
 		return false
 	}
-	*wc = verbs.WC{QPN: qp.num, Op: verbs.OpRecv, Status: status, Len: length}
-	if qp.srq != nil {
-		return qp.srq.ids.Take(ticket.Num(), wc)
-	}
-	return qp.rq.ledger.RetireOldest(ticket.Num(), wc)
+	*wc = verbs.WC{QPN: qp.Num(), Op: verbs.OpRecv, Status: status, Len: length}
+	return qp.RetireReceive(ticket, wc)
 }
 
 // Arm implements provider.CQ. It always asks for the next completion, since the
@@ -192,13 +210,4 @@ func (*CQ) Fired() {}
 // Resize implements provider.CQ.
 func (*CQ) Resize(_ int, to []verbs.WC) ([]verbs.WC, error) {
 	return to, fmt.Errorf("siw cannot resize a CQ: %w", errors.ErrUnsupported)
-}
-
-// Destroy implements provider.Object.
-func (cq *CQ) Destroy() error {
-	if err := cq.ctx.DestroyCQ(cq.handle); err != nil {
-		return err
-	}
-	cq.ring.mapping.Close()
-	return nil
 }

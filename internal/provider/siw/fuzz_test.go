@@ -33,6 +33,9 @@ func FuzzPoll(f *testing.F) {
 		for i := range len(entries) / dma.SizeOf[abi.CQE]() {
 			e, slot := dma.Decode[abi.CQE](entries[i*dma.SizeOf[abi.CQE]():]), &dma.ViewSlice[abi.CQE](ring)[i%depth]
 			e.Flags |= abi.SIW_WQE_VALID
+			if e.ID == unwritten.ID || e.Status == unwritten.Status || e.Bytes == unwritten.Bytes || e.QPID == unwritten.QPID {
+				break // the rest of it would be awaited
+			}
 			*slot, failed = e, failed || e.Status != abi.SIW_WC_SUCCESS
 			for _, wc := range audit.Poll(uint8(e.ImmData)) {
 				if wc.Status != verbs.StatusSuccess && !failed {

@@ -1,14 +1,12 @@
 package siw
 
 import (
-	"fmt"
 	"sync/atomic"
 	"unsafe"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/siw"
 	"github.com/adverb-rdma/adverb/internal/dma"
-	"github.com/adverb-rdma/adverb/internal/provider"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -16,19 +14,16 @@ import (
 type entry interface{ abi.SQE | abi.RQE | abi.CQE }
 
 // A ring is a queue that the kernel has allocated, with a power of two of entries.
-type ring[T entry] struct {
-	entries []T
-	mapping *dma.Mapping
-}
+type ring[T entry] struct{ entries []T }
 
-// mapRing maps n entries, and extra bytes behind them.
-func mapRing[T entry](file uverbs.File, key uint64, n uint32, extra int) (ring[T], error) {
+// mapRing maps n entries of q, and returns too the extra bytes behind them.
+func mapRing[T entry](q *software.Queue, key uint64, n uint32, extra int) (ring[T], []byte, error) {
 	size := int(n) * dma.SizeOf[T]()
-	m, err := file.Mmap(int64(key), size+extra, true)
+	b, err := q.Map(key, size+extra)
 	if err != nil {
-		return ring[T]{}, fmt.Errorf("map a ring of %v: %w", uverbs.Size(size), err)
+		return ring[T]{}, nil, err
 	}
-	return ring[T]{dma.ViewSlice[T](m.Bytes[:size]), m}, nil
+	return ring[T]{dma.ViewSlice[T](b[:size])}, b[size:], nil
 }
 
 func (r *ring[T]) at(index uint32) *T { return &r.entries[int(index)&(len(r.entries)-1)] }
@@ -57,12 +52,17 @@ func (r *ring[T]) leftBehind(head uint32, n int) bool {
 	return (n == len(r.entries) || !r.valid(head-uint32(n)-1)) && r.valid(head-1)
 }
 
-// writePieces writes a checked request's SGEs, and returns how many.
+// writePieces writes a checked request's SGEs, and returns how many. It cuts a receive
+// to the longest message, since the kernel adds up its pieces in 32 bits.
 func writePieces(to *[abi.SIW_MAX_SGE]abi.SGE, first verbs.SGE, more []verbs.SGE) (n uint32) {
 	to[0] = abi.SGE{} // the kernel looks at it even if there are none
-	for s := range provider.Pieces(first, more) {
-		to[n] = abi.SGE{LAddr: s.Addr, Length: s.Len, LKey: s.LKey}
-		n++
+	left := uint32(software.MaxMessage)
+	for s := range software.Pieces(first, more) {
+		to[n] = abi.SGE{LAddr: s.Addr, Length: min(s.Len, left), LKey: s.LKey}
+		left -= to[n].Length
+		if n++; left == 0 {
+			break
+		}
 	}
 	return n
 }

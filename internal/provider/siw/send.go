@@ -8,9 +8,11 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/siw"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/provider"
+	"github.com/adverb-rdma/adverb/internal/provider/software"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
+// Request n of a sendQueue's ledger lies in slot n of its ring.
 type sendQueue struct {
 	ring     ring[abi.SQE]
 	ledger   provider.Ledger
@@ -69,12 +71,12 @@ func (qp *QP) PostSend(wrs []verbs.SendWR) (n int, err error) {
 func (qp *QP) ring() bool {
 	const tries = 100 // a QP that is terminating refuses for good
 	for range tries {
-		if err := qp.ctx.RingSend(qp.handle); !errors.Is(err, syscall.ENOTCONN) {
+		if err := qp.Ctx.RingSend(qp.Handle()); !errors.Is(err, syscall.ENOTCONN) {
 			return err == nil
 		}
 		// The kernel also says so of a connected QP whose state is locked just now. This
 		// waits for the lock, and changes nothing.
-		if qp.ctx.SetQPState(qp.handle, verbs.StateRTS) != nil {
+		if qp.Ctx.SetQPState(qp.Handle(), verbs.StateRTS) != nil {
 			break
 		}
 	}
@@ -82,15 +84,12 @@ func (qp *QP) ring() bool {
 }
 
 func (sq *sendQueue) check(wr *verbs.SendWR) error {
-	if err := sq.rules.Check(wr); err != nil {
+	if err := software.CheckSend(&sq.rules, wr); err != nil {
 		return err
 	}
-	length := provider.Length(wr.Buf, wr.More)
-	if length > provider.MaxMessage {
-		return provider.ErrLongMessage
-	}
 	if wr.Op == verbs.OpRead {
-		for s := range provider.Pieces(wr.Buf, wr.More) {
+		length := software.Length(wr.Buf, wr.More)
+		for s := range software.Pieces(wr.Buf, wr.More) {
 			if uint64(s.Len) != length {
 				return errScatteredRead
 			}
@@ -103,13 +102,13 @@ func (sq *sendQueue) check(wr *verbs.SendWR) error {
 // completion does not prove that of a read, which it may overtake, nor of a page or
 // more, which TCP goes on reading in place unless the request is signalled.
 func needsSignal(wr *verbs.SendWR) bool {
-	return wr.Flags&verbs.Unsignaled == 0 || wr.Op == verbs.OpRead || provider.Length(wr.Buf, wr.More) >= uint64(dma.PageSize)
+	return wr.Flags&verbs.Unsignaled == 0 || wr.Op == verbs.OpRead || software.Length(wr.Buf, wr.More) >= uint64(dma.PageSize)
 }
 
 // write makes a checked request number n.
 func (sq *sendQueue) write(n uint32, wr *verbs.SendWR, signal bool) {
 	e := sq.ring.at(n)
-	e.ID, e.RKey, e.RAddr = uint64(provider.NewTicket(provider.Send, n)), wr.Remote.RKey, wr.Remote.Addr
+	e.ID, e.RKey, e.RAddr = uint64(software.NewTicket(provider.Send, n)), wr.Remote.RKey, wr.Remote.Addr
 	var flags, opcode uint32 = 0, abi.SIW_OP_SEND
 	switch wr.Op {
 	case verbs.OpWrite:
