@@ -115,7 +115,7 @@ func explainAddr(err error) error {
 	case errors.Is(err, syscall.ENODEV):
 		return fmt.Errorf("no RDMA device serves that address: %w (it must be on, or routed by, a device's network interface in this network namespace)", err)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("%w (the local address is no device's, or the port is taken)", err)
+		return fmt.Errorf("%w (the local address is no device's, or the port is taken, or none is free)", err)
 	case errors.Is(err, syscall.ETIMEDOUT):
 		return fmt.Errorf("the next hop does not answer: %w", err)
 	}

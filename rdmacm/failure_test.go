@@ -16,7 +16,6 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/ucma"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/softnic"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -225,28 +224,14 @@ func TestBadInput(t *testing.T) {
 	}
 }
 
-// A forger is a NIC under another name, whose connection manager follows one of its
-// events with a false one.
-type forger struct {
-	uverbs.Soft
-	cm     ucma.Soft
-	after  int32
-	kind   uint32
-	events atomic.Int32
-}
-
-func (f *forger) Reach(addr netip.Addr) ucma.Reach { return f.cm.Reach(addr) }
-
-func (f *forger) OpenCM(space *dma.Space) (ucma.File, error) {
-	file, err := f.cm.OpenCM(space)
-	return &forgedFile{File: file, forger: f, space: space}, err
-}
-
+// A forgedFile follows one of its events with a false one.
 type forgedFile struct {
 	ucma.File
-	*forger
-	space *dma.Space
-	next  *abi.EventResp
+	space  *dma.Space
+	after  int32
+	kind   uint32
+	events *atomic.Int32
+	next   *abi.EventResp
 }
 
 func (f *forgedFile) Await(cmd []byte) error {
@@ -273,19 +258,17 @@ func TestAnyEventInAnyState(t *testing.T) {
 			t.Run(fmt.Sprintf("%d after %d", kind, after), func(t *testing.T) {
 				pinned := dma.PinnedBytes()
 				synctest.Test(t, func(t *testing.T) {
-					nic, _ := twoNICs(t, softnic.Config{})
-					soft := uverbs.SoftDevice(nic.Name())
-					f := &forger{Soft: soft, cm: soft.(ucma.Soft), after: after, kind: kind}
-					t.Cleanup(get(uverbs.Register("forger", f))(t))
-					cfg := rdmacm.Config{Device: "forger"}
-					err := converse(t, network{client: cfg, server: cfg, ip: nic.Addr().String()})
+					var seen atomic.Int32
+					err := converse(t, wrapCM(t, softnic.ConnectX, func(file ucma.File, space *dma.Space) ucma.File {
+						return &forgedFile{File: file, space: space, after: after, kind: kind, events: &seen}
+					}))
 
 					ends := kind == abi.RDMA_CM_EVENT_REJECTED || kind == abi.RDMA_CM_EVENT_DISCONNECTED || kind == abi.RDMA_CM_EVENT_DEVICE_REMOVAL
 					if harmless := kind > abi.RDMA_CM_EVENT_DEVICE_REMOVAL || after >= firstOfConnection && !ends; harmless {
 						check(t, err)
 					}
-					if f.events.Load() < after {
-						t.Errorf("there were only %d events", f.events.Load())
+					if seen.Load() < after {
+						t.Errorf("there were only %d events", seen.Load())
 					}
 				})
 				if got := dma.PinnedBytes(); got != pinned {

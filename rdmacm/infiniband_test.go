@@ -2,8 +2,6 @@ package rdmacm_test
 
 import (
 	"net"
-	"net/netip"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -12,41 +10,26 @@ import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/ucma"
-	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/softnic"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
-// An editor is a NIC under another name, whose connection manager tells of what the NIC
-// lacks and a real subnet has: partitions, a second port, a subnet manager that fails.
+// An editor makes a connection manager tell of what the NIC lacks and a real subnet has:
+// partitions, a second port, a subnet manager that fails.
 type editor struct {
-	uverbs.Soft
-	cm    ucma.Soft
 	attr  func(*abi.QPAttr)
 	route func(*abi.QueryRouteResp)
 	event func(*abi.EventResp)
 }
 
 func (e editor) network(t *testing.T) network {
-	nic := newNIC(t, softnic.Config{Model: softnic.Arbel, Fabric: softnic.NewFabric()})
-	e.Soft = uverbs.SoftDevice(nic.Name())
-	e.cm = e.Soft.(ucma.Soft)
-	t.Cleanup(get(uverbs.Register("editor", &e))(t))
-	cfg := rdmacm.Config{Device: "editor"}
-	return network{client: cfg, server: cfg, ip: nic.Addr().String()}
-}
-
-func (e *editor) Reach(addr netip.Addr) ucma.Reach { return e.cm.Reach(addr) }
-
-func (e *editor) OpenCM(space *dma.Space) (ucma.File, error) {
-	file, err := e.cm.OpenCM(space)
-	return editedFile{file, e, space}, err
+	return wrapCM(t, softnic.Arbel, func(file ucma.File, space *dma.Space) ucma.File { return editedFile{file, e, space} })
 }
 
 type editedFile struct {
 	ucma.File
-	*editor
+	editor
 	space *dma.Space
 }
 
@@ -73,13 +56,6 @@ func (f editedFile) Await(cmd []byte) error {
 	err := f.File.Await(cmd)
 	edit(f.space, cmd, f.event)
 	return err
-}
-
-func wantHint(t *testing.T, err, want error, hint string) {
-	t.Helper()
-	if wantError(t, err, want); !strings.Contains(err.Error(), hint) {
-		t.Errorf("%q does not mention %q", err, hint)
-	}
 }
 
 func TestQKeyIsLibrdmacms(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,6 +46,13 @@ func wantError(tb testing.TB, err, want error) {
 	tb.Helper()
 	if !errors.Is(err, want) {
 		tb.Fatalf("got the error %v, want %v", err, want)
+	}
+}
+
+func wantHint(t *testing.T, err, want error, hint string) {
+	t.Helper()
+	if wantError(t, err, want); !strings.Contains(err.Error(), hint) {
+		t.Errorf("%q does not mention %q", err, hint)
 	}
 }
 

@@ -7,9 +7,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
 	"github.com/adverb-rdma/adverb/internal/testenv"
+	"github.com/adverb-rdma/adverb/internal/ucma"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/softnic"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -32,6 +35,26 @@ func twoNICs(tb testing.TB, cfg softnic.Config) (client, server *softnic.NIC) {
 	client = newNIC(tb, cfg)
 	cfg.Addr = cfg.Addr.Next()
 	return client, newNIC(tb, cfg)
+}
+
+// An alias is a NIC under another name, whose rdma_cm file a test has wrapped.
+type alias struct {
+	uverbs.Soft
+	wrap func(ucma.File, *dma.Space) ucma.File
+}
+
+func (a *alias) Reach(addr netip.Addr) ucma.Reach { return a.Soft.(ucma.Soft).Reach(addr) }
+
+func (a *alias) OpenCM(space *dma.Space) (ucma.File, error) {
+	file, err := a.Soft.(ucma.Soft).OpenCM(space)
+	return a.wrap(file, space), err
+}
+
+func wrapCM(tb testing.TB, model softnic.Model, wrap func(ucma.File, *dma.Space) ucma.File) network {
+	nic := newNIC(tb, softnic.Config{Model: model, Fabric: softnic.NewFabric()})
+	tb.Cleanup(get(uverbs.Register("alias", &alias{uverbs.SoftDevice(nic.Name()), wrap}))(tb))
+	cfg := rdmacm.Config{Device: "alias"}
+	return network{client: cfg, server: cfg, ip: nic.Addr().String()}
 }
 
 // step works Manual NICs until the test ends.
