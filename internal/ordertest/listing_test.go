@@ -41,7 +41,7 @@ func compile(t *testing.T, arch, pkg string) map[string]function {
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOOS=linux", "GOARCH="+arch)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		t.Fatalf("%v: %v\n%s", cmd, err, out)
+		t.Fatalf("%s does not compile for %s: %v\n%s", pkg, arch, err, out)
 	}
 	return parseListing(string(out))
 }

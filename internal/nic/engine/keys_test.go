@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"testing"
 
@@ -37,7 +38,7 @@ func TestKeyGrantsItsOwnBytesAndNoMore(t *testing.T) {
 
 // arrive gives the end a request of one packet, and returns how many packets it sent in answer.
 func (e *end) arrive(p roce.Packet) (answers uint64) {
-	p.Service, p.DestQP, p.PKey = e.service, e.num, roce.DefaultPKey
+	p.Service, p.DestQP, p.PKey = e.service, e.num, cmp.Or(p.PKey, roce.DefaultPKey)
 	e.do(func() {
 		answers = e.port.counters.PacketsSent
 		e.port.Arrive(&p)
@@ -59,6 +60,47 @@ func TestRepeatedReadNeedsItsAccessStill(t *testing.T) {
 		}
 		if e.do(func() { revoke(e) }); e.arrive(read) != 0 {
 			t.Errorf("the read is answered without the access %s", name)
+		}
+	}
+}
+
+func TestDatagramNeedsBothKeys(t *testing.T) {
+	const qkey, limitedMember = 0x1234, 0x7fff
+	for _, c := range []struct {
+		qkey     uint32
+		pkey     uint16
+		receives int
+	}{{qkey, roce.DefaultPKey, 1}, {qkey, limitedMember, 1}, {qkey + 1, roce.DefaultPKey, 0}, {qkey, roce.DefaultPKey - 1, 0}} {
+		e := newEnd(t, Config{Fabric: NewFabric()})
+		e.do(func() { e.service, e.QKey, e.rings.receives = verbs.UD, qkey, []Receive{{SGEs: e.buf(64)}} })
+		e.arrive(roce.Packet{Kind: roce.Send, First: true, Last: true, QKey: c.qkey, PKey: c.pkey})
+		if got := len(e.rings.completed); got != c.receives {
+			t.Errorf("with Q_Key %#x and P_Key %#x, %d datagrams arrive", c.qkey, c.pkey, got)
+		}
+	}
+}
+
+func TestEachRequestNeedsItsOwnAccess(t *testing.T) {
+	const all = verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite | verbs.RemoteAtomic
+	for need, request := range map[verbs.Access]roce.Packet{
+		verbs.LocalWrite:   {Kind: roce.Send, Payload: make([]byte, 8)},
+		verbs.RemoteWrite:  {Kind: roce.Write, Length: 8, Payload: make([]byte, 8)},
+		verbs.RemoteRead:   {Kind: roce.ReadRequest, Length: 8},
+		verbs.RemoteAtomic: {Kind: roce.FetchAdd},
+	} {
+		for _, c := range []struct {
+			key, qp verbs.Access
+			served  bool
+		}{{need, need, true}, {all &^ need, all, false}, {all, all &^ need, need == verbs.LocalWrite}} {
+			e := newEnd(t, Config{Fabric: NewFabric()})
+			e.do(func() { e.key.Access, e.Access, e.rings.receives = c.key, c.qp, []Receive{{SGEs: e.buf(8)}} })
+			request.First, request.Last, request.RKey = true, true, e.key.Num()
+			e.arrive(request)
+			e.do(func() {
+				if served := e.State() == verbs.StateRTS && e.RecvPSN() == 1; served != c.served {
+					t.Errorf("a request that needs %v, with %v in the key and %v in the QP: served is %v", need, c.key, c.qp, served)
+				}
+			})
 		}
 	}
 }
