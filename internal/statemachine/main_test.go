@@ -35,13 +35,12 @@ func TestMain(m *testing.M) {
 
 func TestPrograms(t *testing.T) {
 	seen, ran := tally{}, map[string]bool{}
-	for start, more := time.Now(), true; more; more = !t.Failed() && time.Since(start) < *runFor {
-		for _, v := range variants {
-			t.Run(v.name, func(t *testing.T) {
-				ran[v.name] = true
-				rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, func(t *rapid.T) { runProgram(t, v, seen) }) })
-			})
-		}
+	for i, start := 0, time.Now(); i < len(variants) || !t.Failed() && time.Since(start) < *runFor; i++ {
+		v := variants[i%len(variants)]
+		t.Run(v.name, func(t *testing.T) {
+			ran[v.name] = true
+			rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, func(t *rapid.T) { runProgram(t, v, seen) }) })
+		})
 	}
 	for _, outcome := range slices.Sorted(maps.Keys(seen)) {
 		t.Logf("%11d %s", seen[outcome], outcome)
