@@ -41,6 +41,8 @@ func readClock(page *clockpage.Page) (c verbs.Clock, seq uint32, ok bool) {
 
 // Ticks reads the NIC's free-running cycle counter (ibv_query_rt_values_ex), which
 // Clock.Time converts. It makes no system call, but on a card it crosses the bus.
+// Where pages are larger than 4 KiB, Linux hides a card's counter, and Ticks gives
+// errors.ErrUnsupported.
 func (d *Device) Ticks() (ticks uint64, err error) {
 	err = d.do("read the cycle counter", func() (err error) {
 		ticks, err = d.prov.Ticks()

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -28,6 +29,12 @@ var linux54 = connectx.Options{Linux54: true}
 func TestRelaxedOrderingIsDroppedWhereTheKernelRefusesIt(t *testing.T) {
 	onCard(t, nic.Config{Card: linux54}, func(r *rig.Rig, _ *nic.NIC) {
 		must.OK(must.Get(r.A.PD.AllocMR(64, verbs.LocalWrite|verbs.RelaxedOrdering)).Close())
+	})
+}
+
+func TestDMABufOnAnOldKernelIsUnsupported(t *testing.T) {
+	onCard(t, nic.Config{Card: linux54}, func(r *rig.Rig, _ *nic.NIC) {
+		must.Be(must.Err(r.A.PD.RegisterDMABuf(0, 0, 0, 64, 0)), errors.ErrUnsupported)
 	})
 }
 
@@ -61,6 +68,16 @@ func TestCQsTakeAUARAbove16Bits(t *testing.T) {
 		r.Linger() // so that the CQ is armed
 		a.Say(0, 1)
 		join()
+	})
+}
+
+func TestStampsNeedNoCounter(t *testing.T) {
+	onCard(t, nic.Config{Card: connectx.Options{NoCounter: true}}, func(r *rig.Rig, _ *nic.NIC) {
+		_, _, err := r.A.Dev.ClockOffset()
+		must.Be(err, errors.ErrUnsupported)
+		must.Refuse(err, "4 KiB")
+		_, wc := stamped(r.Pair(wallClock))
+		must.Hold(time.Since(wc.Time()).Abs() < time.Minute, "the stamp is %v", wc.Time())
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/internal/testenv"
+	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/internal/verbstest/must"
 	"github.com/adverb-rdma/adverb/internal/verbstest/rig"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -81,7 +82,7 @@ func TestDMABuf(t *testing.T) {
 }
 
 func TestMemlockErrorsGiveTheLimitAndTheWayOut(t *testing.T) {
-	const limit = 64 << 10
+	limit := uint64(16 * dma.PageSize)
 	var old unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old); err != nil {
 		t.Fatal(err)
@@ -96,16 +97,17 @@ func TestMemlockErrorsGiveTheLimitAndTheWayOut(t *testing.T) {
 		pinned := dma.PinnedBytes()
 		refused := func(err error, request string) {
 			must.Be(err, syscall.ENOMEM)
-			must.Refuse(err, request, "64 KiB", "ulimit -l")
+			must.Refuse(err, request, uverbs.Size(limit).String(), "ulimit -l")
 		}
-		refused(must.Err(r.A.PD.AllocMR(1<<20, 0)), "1 MiB")
-		refused(must.Err(r.A.Dev.NewCQ(adverb.CQConfig{Depth: 4095})), "locks")
-		refused(must.Err(r.A.PD.NewQP(adverb.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 2048})), "locks")
-		refused(must.Err(r.A.PD.NewSRQ(adverb.SRQConfig{Depth: 8000})), "locks")
-		refused(cq.Resize(4095), "locks")
+		refused(must.Err(r.A.PD.AllocMR(4<<20, 0)), "4 MiB")
+		refused(must.Err(r.A.PD.AllocMR(int(limit)+1, 0)), "locks "+uverbs.Size(17*dma.PageSize).String())
+		refused(must.Err(r.A.Dev.NewCQ(adverb.CQConfig{Depth: 32767})), "locks")
+		refused(must.Err(r.A.PD.NewQP(adverb.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 16384})), "locks")
+		refused(must.Err(r.A.PD.NewSRQ(adverb.SRQConfig{Depth: 32000})), "locks")
+		refused(cq.Resize(32767), "locks")
 		must.Equal("bytes pinned after the refusals", dma.PinnedBytes(), pinned)
 		for range 10 { // a close gives the allowance back
-			must.OK(must.Get(r.A.PD.AllocMR(limit/2, 0)).Close())
+			must.OK(must.Get(r.A.PD.AllocMR(int(limit/2), 0)).Close())
 		}
 	})
 }

@@ -43,7 +43,8 @@ func (FullError) Unwrap() error   { return syscall.ENOMEM }
 // ExplainPin adds the way out to an error from a command that pins size bytes.
 func ExplainPin(err error, size int) error {
 	limit, limited := memlockLimit()
-	return explainPin(err, uint64(size), limit, limited)
+	page := uint64(dma.PageSize) // which is the unit of locking
+	return explainPin(err, (uint64(size)+page-1)/page*page, limit, limited)
 }
 
 func explainPin(err error, size, limit uint64, limited bool) error {

@@ -65,7 +65,7 @@ var variants = []variant{
 	{name: "real-time", config: card(connectx.Options{Clock: connectx.RealTime})},
 	{name: "real-time-only", config: card(connectx.Options{Clock: connectx.RealTimeOnly})},
 	{name: "no-clock-page", config: card(connectx.Options{Clock: connectx.NoClockPage})},
-	{name: "oldest", config: card(connectx.Options{StaticUARs: true, CQEVersion0: true, CacheLine128: true, NoBlueFlame: true, ClockHz: 1e9})},
+	{name: "oldest", config: card(connectx.Options{StaticUARs: true, CQEVersion0: true, CacheLine128: true, NoBlueFlame: true, NoCounter: true, ClockHz: 1e9})},
 	{name: "tavor", config: nic.Config{Model: nic.Tavor}},
 	{name: "arbel", config: nic.Config{Model: nic.Arbel}},
 	{name: "tavor-manual", config: nic.Config{Model: nic.Tavor, Manual: true}},

@@ -34,6 +34,7 @@ type Options struct {
 	NoResize     bool
 	Linux54      bool // StaticUARs, and what driver.Identity says of that kernel
 	NoRoCE       bool // as in driver.Identity
+	NoCounter    bool // a host with pages above 4 KiB, where Linux does not map the cycle counter
 	HighUARs     bool // the BAR is so large that UARs' numbers pass 16 bits
 
 	Clock       ClockMode

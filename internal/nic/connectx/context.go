@@ -80,8 +80,9 @@ func (ctx *context) initClock(resp *mlx5.AllocUcontextResp) (err error) {
 	if mode == RealTime || mode == RealTimeOnly {
 		resp.CompMask |= mlx5.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_REAL_TIME_TS
 	}
-	// A larger page would expose the card's other registers.
-	if dma.PageSize == mem.PageSize {
+	// Unlike a card, we have no other registers for a large page to expose. So the
+	// clock works alike on every host, such as a Mac with its 16 KiB.
+	if !ctx.card.opts.NoCounter {
 		resp.CompMask |= mlx5.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET
 		if ctx.counter, err = ctx.file.Pages(pageOffset(mlx5.MLX5_IB_MMAP_CORE_CLOCK, 0), dma.PageSize); err != nil {
 			return err

@@ -76,6 +76,9 @@ type bench struct {
 
 func onBench(t *testing.T, v variant, f func(*bench)) {
 	t.Helper()
+	if dma.PageSize != page {
+		t.Skip("the client's memory is laid out for pages of 4 KiB")
+	}
 	err := must.Catch(func() {
 		config := nic.Config{Model: nic.Tavor, Fabric: engine.NewFabric(), Manual: true}
 		if v.arbel() {

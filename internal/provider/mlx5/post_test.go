@@ -238,6 +238,13 @@ func TestShapeHoldsWhatItGrants(t *testing.T) {
 	}
 }
 
+func TestSendRingIsNoSmallerThanLibmlx5s(t *testing.T) {
+	shape, err := shapeQP(&provider.QPSpec{QPCaps: uverbs.QPCaps{SendDepth: 1, RecvDepth: 1, MaxSGE: 1}}, &connectX5)
+	if err != nil || shape.sendBlocks != 4 || shape.caps.SendDepth != 1 {
+		t.Errorf("got %+v and %v, want one request in 4 blocks", shape, err)
+	}
+}
+
 func TestShapeNamesTheLimit(t *testing.T) {
 	for want, caps := range map[string]uverbs.QPCaps{
 		"MaxSGE 31 is above the 30":          {SendDepth: 1, RecvDepth: 1, MaxSGE: 31},

@@ -19,7 +19,8 @@ const (
 	segmentSize  = mellanox.SegmentSize
 	inlineHeader = mellanox.InlineHeader
 
-	maxRingLen = 1 << 15 // the counters have 16 bits
+	maxRingLen    = 1 << 15 // the counters have 16 bits
+	minSendBlocks = 4       // libmlx5 gives no connected QP less, so firmware may never have seen it
 )
 
 // QP is a queue pair.
@@ -72,6 +73,9 @@ func shapeQP(spec *provider.QPSpec, card *abi.AllocUcontextResp) (qpShape, error
 			spec.SendDepth, deepest, spec.MaxSGE, spec.MaxInline, syscall.EINVAL)
 	}
 	s := qpShape{sendBlocks: provider.CeilPow2(spec.SendDepth * blocks)}
+	if spec.Type != verbs.UD {
+		s.sendBlocks = max(s.sendBlocks, minSendBlocks)
+	}
 	payload := min(blocks*blockSize, longest) - header
 	s.caps = uverbs.QPCaps{
 		SendDepth: min(provider.CeilPow2(spec.SendDepth), s.sendBlocks/blocks),
