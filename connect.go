@@ -53,6 +53,7 @@ func (qp *QP) Endpoint() verbs.Endpoint {
 	})
 	v := qp.view.Load()
 	e := verbs.Endpoint{Type: qp.config.Type, GID: v.from.GID, LID: v.port.LID, QPN: qp.num, PSN: v.psn, MTU: v.port.MTU}
+	e.NeedsGRH = v.port.NeedsGRH && v.port.Link == verbs.LinkInfiniBand
 	switch e.Type {
 	case verbs.RC:
 		e.MaxPeerReads = qp.h.dev.info.Limits.MaxPeerReads
@@ -122,8 +123,8 @@ func (qp *QP) connection(v *qpView, peer *verbs.Endpoint, o *ConnectOptions) (ve
 		Timeout: o.Timeout, Retries: o.Retries, RNRDelay: o.RNRDelay, RNRRetries: o.RNRRetries,
 		MaxReads: cmp.Or(o.MaxReads, min(limits.MaxReads, peer.MaxPeerReads)), MaxPeerReads: limits.MaxPeerReads,
 	}
-	// Within one InfiniBand subnet the LID is enough.
-	if !v.port.NeedsGRH && [8]byte(peer.GID[:]) == [8]byte(v.from.GID[:]) {
+	// Within one InfiniBand subnet the LID is enough, unless either end says otherwise.
+	if !v.port.NeedsGRH && !peer.NeedsGRH && [8]byte(peer.GID[:]) == [8]byte(v.from.GID[:]) {
 		attr.Path.GID = verbs.GID{}
 	}
 	switch {

@@ -20,16 +20,20 @@ type Endpoint struct {
 	MTU  MTU    // of its port
 	// MaxPeerReads is how many reads and atomics it accepts at once.
 	MaxPeerReads int
+	// NeedsGRH says that the LID alone does not reach its InfiniBand port, as for a
+	// virtual function that shares one. It is not set on RoCE, where every packet has a GID.
+	NeedsGRH bool
 }
 
 // Path returns the attributes of an AH that reaches e.
 func (e Endpoint) Path() AHAttr { return AHAttr{GID: e.GID, LID: e.LID} }
 
-// Version 1 is big-endian: version, type, peer reads and a zero byte; MTU and
-// LID of 16 bits; QPN, PSN and Q_Key of 32; the GID.
+// Version 1 is big-endian: version, type, peer reads and flags; MTU and LID of 16
+// bits; QPN, PSN and Q_Key of 32; the GID. Unknown flags are ignored.
 const (
 	endpointVersion = 1
 	endpointLen     = 36
+	flagNeedsGRH    = 1
 )
 
 // MarshalBinary returns 36 bytes, the first of which is the format's version.
@@ -37,7 +41,11 @@ func (e Endpoint) MarshalBinary() ([]byte, error) {
 	if err := e.check(); err != nil {
 		return nil, fmt.Errorf("marshal endpoint: %w", err)
 	}
-	b := append(make([]byte, 0, endpointLen), endpointVersion, byte(e.Type), byte(e.MaxPeerReads), 0)
+	var flags byte
+	if e.NeedsGRH {
+		flags = flagNeedsGRH
+	}
+	b := append(make([]byte, 0, endpointLen), endpointVersion, byte(e.Type), byte(e.MaxPeerReads), flags)
 	b = binary.BigEndian.AppendUint16(b, uint16(e.MTU))
 	b = binary.BigEndian.AppendUint16(b, e.LID)
 	b = binary.BigEndian.AppendUint32(b, e.QPN)
@@ -57,6 +65,7 @@ func (e *Endpoint) UnmarshalBinary(b []byte) error {
 	got := Endpoint{
 		Type:         QPType(b[1]),
 		MaxPeerReads: int(b[2]),
+		NeedsGRH:     b[3]&flagNeedsGRH != 0,
 		MTU:          MTU(binary.BigEndian.Uint16(b[4:])),
 		LID:          binary.BigEndian.Uint16(b[6:]),
 		QPN:          binary.BigEndian.Uint32(b[8:]),

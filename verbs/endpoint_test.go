@@ -42,6 +42,19 @@ func TestEndpointGolden(t *testing.T) {
 	}
 }
 
+func TestEndpointKeepsNeedsGRHInItsFourthByte(t *testing.T) {
+	golden, want := goldenEndpoint(t), sampleEndpoint
+	want.NeedsGRH = true
+	flagged := golden[:6] + "01" + golden[8:]
+	if text, err := want.MarshalText(); err != nil || string(text) != flagged {
+		t.Errorf("got %s, %v\nwant %s", text, err, flagged)
+	}
+	var got verbs.Endpoint
+	if err := got.UnmarshalText([]byte(flagged)); err != nil || got != want {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestEndpointRefusesBadText(t *testing.T) {
 	golden := goldenEndpoint(t)
 	patch := func(at int, digits string) string { return golden[:2*at] + digits + golden[2*at+len(digits):] }

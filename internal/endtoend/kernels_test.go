@@ -15,6 +15,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/nic"
 	"github.com/adverb-rdma/adverb/internal/nic/connectx"
+	"github.com/adverb-rdma/adverb/internal/nic/engine"
 	"github.com/adverb-rdma/adverb/internal/uverbs"
 	"github.com/adverb-rdma/adverb/internal/verbstest/must"
 	"github.com/adverb-rdma/adverb/internal/verbstest/rig"
@@ -44,6 +45,23 @@ func TestGIDsListOnlyAddresses(t *testing.T) {
 		onCard(t, c, func(r *rig.Rig, n *nic.NIC) {
 			rows := must.Get(r.A.Dev.GIDs(1))
 			must.Hold(len(rows) == 1 && rows[0].GID.Addr() == n.Addr(), "the rows are %v, want only %v", rows, n.Addr())
+		})
+	}
+}
+
+// A virtual function may share its LID with the physical one, which gets the
+// packets that have no GID.
+func TestBothEndsUseAGRHIfOneNeedsIt(t *testing.T) {
+	for _, virtual := range []bool{false, true} {
+		fabric := engine.NewFabric()
+		near := opened(t, nic.New, nic.Config{Fabric: fabric, InfiniBand: true})
+		far := opened(t, nic.New, nic.Config{Fabric: fabric, InfiniBand: true, Card: connectx.Options{NeedsGRH: virtual}})
+		run(t, near.Name(), far.Name(), func(r *rig.Rig) {
+			a, b := r.Pair(rig.Setup{})
+			for _, e := range []*rig.End{a, b} {
+				must.Equal("the path has a GID", !must.Get(e.QP.Query()).Path.GID.IsZero(), virtual)
+			}
+			rig.Pass(a, b, 0, 1)
 		})
 	}
 }

@@ -34,6 +34,7 @@ type Options struct {
 	NoResize     bool
 	Linux54      bool // StaticUARs, and what driver.Identity says of that kernel
 	NoRoCE       bool // as in driver.Identity
+	NeedsGRH     bool // as in driver.Identity: a virtual function
 	NoCounter    bool // a host with pages above 4 KiB, where Linux does not map the cycle counter
 	HighUARs     bool // the BAR is so large that UARs' numbers pass 16 bits
 
@@ -77,7 +78,7 @@ func New(port *engine.Port, opts Options) *Card {
 		Clock: newClock(port, opts), opts: opts, port: port, wqe: make([]byte, maxSendDesc),
 		identity: driver.Identity{
 			DriverID: abi.RDMA_DRIVER_MLX5, ABIVersion: mlx5.MLX5_IB_UVERBS_ABI_VERSION, Type: "MT4119",
-			Vectors: 4, MaxMTU: 4096, Speed: driver.EDR, Linux54: opts.Linux54, NoRoCE: opts.NoRoCE,
+			Vectors: 4, MaxMTU: 4096, Speed: driver.EDR, Linux54: opts.Linux54, NoRoCE: opts.NoRoCE, NeedsGRH: opts.NeedsGRH,
 			CQAttrs: []driver.AttrSpec{{ID: mlx5.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, MinLen: 4, MaxLen: 4, Optional: true}},
 			Attr: abi.ExQueryDeviceResp{
 				Base: abi.QueryDeviceResp{

@@ -39,6 +39,8 @@ type Identity struct {
 	Linux54 bool
 	// NoRoCE says that RoCE is switched off, so the port has no GID table.
 	NoRoCE bool
+	// NeedsGRH says that an InfiniBand port takes only paths with a global route header.
+	NeedsGRH bool
 	// CQAttrs are the driver's own attributes of CQ_CREATE.
 	CQAttrs []AttrSpec
 }

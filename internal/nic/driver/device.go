@@ -114,6 +114,8 @@ const portNumber = 1
 // InfiniBand reports whether the port is addressed by LID.
 func (d *Device) InfiniBand() bool { return d.Port.LID() != 0 }
 
+func (d *Device) needsGRH() bool { return !d.InfiniBand() || d.Card.Identity().NeedsGRH }
+
 // gidRows returns the length of the GID table.
 func (d *Device) gidRows() int {
 	if d.Card.Identity().NoRoCE {
@@ -152,10 +154,11 @@ func (d *Device) Route(p Path) (roce.Route, error) {
 		if r.SLID, r.DLID = d.Port.LID(), p.DLID; r.DLID == 0 {
 			r.DLID = permissiveLID
 		}
-	} else if !p.Global {
-		return r, syscall.EINVAL
 	}
 	if !p.Global {
+		if d.needsGRH() {
+			return r, syscall.EINVAL
+		}
 		return r, nil
 	}
 	gids := d.Port.GIDs()

@@ -56,8 +56,11 @@ func (d *Device) portAttr() abi.QueryPortResp {
 	if d.InfiniBand() {
 		a.LID, a.SMLID = d.Port.LID(), 1
 	} else {
-		a.LinkLayer, a.Flags = abi.IBV_LINK_LAYER_ETHERNET, abi.IB_UVERBS_QPF_GRH_REQUIRED
+		a.LinkLayer = abi.IBV_LINK_LAYER_ETHERNET
 		a.PortCapFlags |= abi.IB_UVERBS_PCF_IP_BASED_GIDS
+	}
+	if d.needsGRH() {
+		a.Flags = abi.IB_UVERBS_QPF_GRH_REQUIRED
 	}
 	if !d.Port.Up() {
 		a.State, a.PhysState = abi.IBV_PORT_DOWN, physDisabled

@@ -199,6 +199,7 @@ func (s *session) connect(l *lane, mtu verbs.MTU) error {
 	}
 	peer := verbs.Endpoint{
 		Type: s.Type, GID: l.peer.gid, LID: l.peer.lid, QPN: l.peer.qpn, PSN: l.peer.psn, MTU: mtu, MaxPeerReads: l.peer.reads,
+		NeedsGRH: l.ours.hasGID, // perftest sends one whenever it has a GID
 	}
 	if s.Type != verbs.UD {
 		o := s.Path
