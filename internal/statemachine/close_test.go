@@ -60,7 +60,9 @@ func (m *machine) closeMR(r *mr) {
 			b.reclaim()
 		}
 	}
-	m.close(&r.handle, r.real)
+	if m.close(&r.handle, r.real) {
+		m.excuseLatecomers(r)
+	}
 }
 
 func (m *machine) closeQP(q *qp) {

@@ -14,6 +14,6 @@
 //	go test ./internal/statemachine -v -run TestPrograms -timeout 0 -for 30m
 //
 // A failure prints the program, as short as rapid could make it, and the -rapid.seed
-// that gives it again. A bubble orders timers of one instant by chance, and Connect so
-// picks PSNs, so the rare failure that hangs on those needs a few tries.
+// that gives it again; leave any "#01" out of its -run. Chance picks Connect's PSNs, and
+// the order of timers of one instant, so a failure that hangs on those needs a few tries.
 package statemachine

@@ -110,6 +110,16 @@ func (m *machine) excuseTimeouts() {
 	}
 }
 
+// excuseLatecomers follows the close of an MR. A packet that names it may be under way
+// though its request has been flushed, or is a read that was asked for twice.
+func (m *machine) excuseLatecomers(closed *mr) {
+	for _, r := range m.requests {
+		if r != nil && r.remote != nil && r.remote.mr == closed && r.session.reliable() && (!r.succeeded || r.op == verbs.OpRead) {
+			r.to.mayStop()
+		}
+	}
+}
+
 // stop is for a QP that is now in ERR.
 func (s *session) stop() {
 	s.mayStop()
