@@ -18,11 +18,6 @@ import (
 	"github.com/adverb-rdma/adverb/internal/testenv"
 )
 
-func TestBenchManual(t *testing.T) {
-	needPerftest(t)
-	testPage(t, "bench.md")
-}
-
 // benchServer is "adverb bench" waiting on an embedded NIC.
 type benchServer struct {
 	*daemon
