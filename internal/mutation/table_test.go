@@ -236,8 +236,8 @@ var barrierFaults = []fault{
 	{
 		"mlx5 writes the record before a receive", mlx5 + "/recv.go",
 		[]edit{
-			{") post(", "rq.commit(head)", ""},
-			{") post(", "for n := range wrs {", "rq.commit(head + uint32(len(wrs))); for n := range wrs {"},
+			{") post(", "rq.commit(head)", "rq.ledger.Commit(head)"},
+			{") post(", "for n := range wrs {", "dma.Publish(rq.record, mellanox.BE32(uint32(uint16(head)+uint16(len(wrs))))); for n := range wrs {"},
 		},
 		raced(mlx5, "TestRecordFollowsTheRequest"),
 	},
