@@ -126,6 +126,7 @@ func (c *Conn) Close() error {
 		return c.wrap("close", net.ErrClosed)
 	}
 	c.isClosed, c.ending = true, closed
+	c.watchdog.stir()
 	c.flush()
 	c.wakeAll()
 	c.rouse()

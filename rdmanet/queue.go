@@ -42,6 +42,7 @@ func (c *Conn) post(r request, wrs ...verbs.SendWR) {
 	q := &c.queue
 	q.requests[q.head%sendDepth] = r
 	q.head++
+	c.watchdog.stir()
 	if _, err := c.link.qp.PostSend(wrs...); err != nil {
 		c.stop(postError(err))
 	}
@@ -125,6 +126,7 @@ func (c *Conn) received(wc *verbs.WC) {
 		return
 	}
 	c.watchdog.heard = true
+	c.watchdog.stir()
 	if greeting {
 		close(c.greeted)
 	}

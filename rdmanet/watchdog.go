@@ -11,6 +11,7 @@ import (
 // acknowledging for a process that hangs in the handshake or the close.
 //
 // It counts ticks and not time, so that a pause of this process is not blamed on the peer.
+// On an idle connection it dozes until a probe is due, so that thousands cost little.
 type watchdog struct {
 	settings
 	timer  *time.Timer
@@ -20,6 +21,9 @@ type watchdog struct {
 	waited          bool // at the last tick, something was due from the peer
 	probing         bool
 	silent, stalled time.Duration
+
+	dozing   bool
+	dozeFrom time.Time
 }
 
 func (c *Conn) startWatchdog(s settings) {
@@ -38,7 +42,9 @@ func (c *Conn) tick() {
 		return
 	}
 	w := &c.watchdog
-	if w.silent += w.period; w.heard {
+	if w.dozing {
+		w.dozing, w.silent = false, w.keepAlive
+	} else if w.silent += w.period; w.heard {
 		w.silent = 0
 	}
 	if w.keepAlive > 0 && w.silent >= w.keepAlive && !w.probing && !c.awaitsGreeting && c.ending != closed {
@@ -58,6 +64,22 @@ func (c *Conn) tick() {
 		c.stop(fmt.Errorf("the peer has not answered for %v: %w", limit, syscall.ETIMEDOUT))
 		return
 	}
+	idle := !w.heard && !w.moved && !waiting
 	w.heard, w.moved, w.waited = false, false, waiting
-	w.timer.Reset(w.period)
+	if !idle {
+		w.timer.Reset(w.period)
+		return
+	}
+	if w.dozing, w.dozeFrom = true, time.Now(); w.keepAlive > 0 {
+		w.timer.Reset(max(w.keepAlive-w.silent, w.period))
+	}
+}
+
+// stir ends a doze. It must follow whatever gives the watchdog something to watch.
+func (w *watchdog) stir() {
+	if w.dozing {
+		w.dozing = false
+		w.silent += time.Since(w.dozeFrom)
+		w.timer.Reset(w.period)
+	}
 }
