@@ -98,10 +98,35 @@ func (c *Context) probe() error {
 	return fmt.Errorf("the device answers to no known driver number: %w", errors.ErrUnsupported)
 }
 
+// getContext tries the write command, which every kernel has, and then the methods.
+// Linux 7.3 refuses the command inside INVOKE_WRITE: ib_init_ucontext takes its number
+// for UVERBS_ATTR_GET_CONTEXT_FD_ARR, which has the same id.
+func (c *Context) getContext(d Data) (abi.GetContextResp, error) {
+	r, err := call[abi.GetContextResp](c, abi.IB_USER_VERBS_CMD_GET_CONTEXT, abi.GetContext{}, d)
+	if !errors.Is(err, syscall.EBADF) && !errors.Is(err, syscall.EINVAL) {
+		return r, err
+	}
+	attrs := []Attr{Out(abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, dma.BytesOf(&r.NumCompVectors))}
+	if len(d.In) > 0 {
+		attrs = append(attrs, In(abi.UVERBS_ATTR_UHW_IN, d.In))
+	}
+	if len(d.Out) > 0 {
+		attrs = append(attrs, Out(abi.UVERBS_ATTR_UHW_OUT, d.Out))
+	}
+	switch again := c.Method(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_GET_CONTEXT, attrs...); {
+	case errors.Is(again, syscall.EPROTONOSUPPORT): // an older kernel, which meant it
+		return r, err
+	case again != nil:
+		return r, again
+	}
+	err = c.Method(abi.UVERBS_OBJECT_ASYNC_EVENT, abi.UVERBS_METHOD_ASYNC_EVENT_ALLOC, NewObject(abi.UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, &r.AsyncFD))
+	return r, err
+}
+
 // Start makes the kernel's context, with the driver's data, and queries the
 // device.
 func (c *Context) Start(d Data) error {
-	started, err := call[abi.GetContextResp](c, abi.IB_USER_VERBS_CMD_GET_CONTEXT, abi.GetContext{}, d)
+	started, err := c.getContext(d)
 	if err != nil {
 		return fmt.Errorf("get context: %w", err)
 	}

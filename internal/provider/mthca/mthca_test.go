@@ -130,22 +130,32 @@ func (l *loop) exchange() bool {
 	return n == 4 && must.Get(l.ctx.QueryQP(l.qp.handle)).State == verbs.StateRTS
 }
 
-// oldKernel is Linux before 5.11, which gives mthca, rxe and siw no extended command.
-type oldKernel struct{ uverbs.File }
+// A refusingKernel answers some write commands with an error.
+type refusingKernel struct {
+	uverbs.File
+	refuses func(command uint64) bool
+	err     error
+}
 
-func (k oldKernel) Ioctl(cmd []byte) error {
-	for _, a := range dma.ViewSlice[core.Attr](cmd[dma.SizeOf[core.IoctlHdr]():]) {
-		if a.AttrID == core.UVERBS_ATTR_WRITE_CMD && a.Data&core.IB_USER_VERBS_CMD_FLAG_EXTENDED != 0 {
-			return syscall.EOPNOTSUPP
-		}
+func (k refusingKernel) Ioctl(cmd []byte) error {
+	hdr, first := dma.View[core.IoctlHdr](cmd), dma.View[core.Attr](cmd[dma.SizeOf[core.IoctlHdr]():])
+	if hdr.ObjectID == core.UVERBS_OBJECT_DEVICE && hdr.MethodID == core.UVERBS_METHOD_INVOKE_WRITE && k.refuses(first.Data) {
+		return k.err
 	}
 	return k.File.Ioctl(cmd)
 }
 
-func TestNeedsNoExtendedCommand(t *testing.T) {
-	onLoopThrough(t, nic.Arbel, func(f uverbs.File) uverbs.File { return oldKernel{f} }, func(l *loop) {
-		must.Hold(l.exchange() && l.ctx.Device.Limits.MaxSGE > 0, "the messages or the limits were lost")
-	})
+func TestWorksOnOlderAndNewerKernels(t *testing.T) {
+	for name, k := range map[string]refusingKernel{
+		"5.10 has no extended commands":           {refuses: func(c uint64) bool { return c&core.IB_USER_VERBS_CMD_FLAG_EXTENDED != 0 }, err: syscall.EOPNOTSUPP},
+		"7.3 has no GET_CONTEXT but the method's": {refuses: func(c uint64) bool { return c == core.IB_USER_VERBS_CMD_GET_CONTEXT }, err: syscall.EBADF},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onLoopThrough(t, nic.Arbel, func(f uverbs.File) uverbs.File { k.File = f; return k }, func(l *loop) {
+				must.Hold(l.exchange() && l.ctx.Device.Limits.MaxSGE > 0 && l.ctx.Vectors == 1, "the messages or the limits were lost")
+			})
+		})
+	}
 }
 
 // The tests above the provider prove it only if the NIC forgives no more than a card.
