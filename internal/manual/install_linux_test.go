@@ -147,7 +147,7 @@ cd ../adverb/dist; sha256sum -c ../../elsewhere/dist/SHA256SUMS`, "-linux-amd64.
 	t.Run("git-url", func(t *testing.T) {
 		n.hello(t, "hello")
 		n.mustPrint(t, `
-rm go/bin/adverb
+rm -f go/bin/adverb
 git config --global url."$URL".insteadOf https://github.com/adverb-rdma/adverb
 export GOPRIVATE=github.com/adverb-rdma
 go install github.com/adverb-rdma/adverb/cmd/adverb@latest
