@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"syscall"
+	"testing"
 	"testing/synctest"
 	"time"
 
@@ -106,7 +107,7 @@ func (m *machine) begin() {
 	for range 1 + m.dice.IntN(2) {
 		m.createPair()
 	}
-	if q := m.qps[0]; m.pace == instant && !m.cramped && q.peer != nil && m.oneIn(12) {
+	if q := m.qps[0]; m.pace == instant && !m.cramped && q.peer != nil && m.oneIn(12) && !testing.Short() {
 		m.windUp(q)
 	}
 }

@@ -21,11 +21,14 @@ import (
 var runFor = flag.Duration("for", 0, "run programs with fresh seeds for this long")
 
 func TestMain(m *testing.M) {
-	// The command line overrides these.
+	// The command line overrides these, but -short and -for have the last word.
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "250", "rapid.nofailfile": "true"} {
 		must.OK(flag.Set(name, value))
 	}
-	if flag.Parse(); *runFor > 0 {
+	if flag.Parse(); testing.Short() {
+		must.OK(flag.Set("rapid.checks", "15")) // the race detector runs these, and rapid only a fifth
+	}
+	if *runFor > 0 {
 		must.OK(flag.Set("rapid.seed", "0"))
 	}
 	runtime.GOMAXPROCS(1) // so that a program's goroutines take the same turns each time
