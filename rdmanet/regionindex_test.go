@@ -27,7 +27,7 @@ func TestRegionIndexAgreesWithASearch(t *testing.T) {
 		start, n, access = span()
 		holds := func(r *Region) bool { return r.start <= start && start+uint64(n) <= r.end && r.access&access == access }
 		got := index.find(start, n, access)
-		if (got != nil) != slices.ContainsFunc(open, holds) || got != nil && !(holds(got) && slices.Contains(open, got)) {
+		if (got != nil) != slices.ContainsFunc(open, holds) || got != nil && (!holds(got) || !slices.Contains(open, got)) {
 			t.Fatalf("for %d bytes from %d with %v it found %+v", n, start, access, got)
 		}
 	}
