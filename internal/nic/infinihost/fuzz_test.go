@@ -106,7 +106,7 @@ func (v variant) sample(opcode uint32) (rings, script []byte) {
 
 	var address []byte
 	if vector := words(thePD, 1, 0, 0, 0, 0, 0, 0); v.service() == verbs.UD && v.arbel() {
-		address = append(vector, words(theQP, 0, 0, 0)...)
+		address = slices.Concat(vector, words(theQP, 0, 0, 0))
 	} else if v.service() == verbs.UD {
 		copy(rings[vectorAt:], vector)
 		address = words(0, theRingKey, 0, vectorAt, 0, 0, 0, 0, theQP, 0, 0, 0)
