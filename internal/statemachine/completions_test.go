@@ -200,7 +200,7 @@ func (m *machine) judgeEvent(h *host, e verbs.Event) {
 		must.Hold(h.card.gone, "the device has failed for no reason")
 	case verbs.EventCQError:
 		c := m.cqs[slices.IndexFunc(m.cqs, func(c *cq) bool { return c.real == e.Handle })]
-		load, depth := m.load(c), c.real.Config().Depth
+		load, depth := max(m.load(c), c.loadBefore), c.real.Config().Depth
 		must.Hold(load > depth, "%v of depth %d has overrun with %d requests outstanding", c, depth, load)
 		c.overrun = true
 		for _, q := range m.qps {

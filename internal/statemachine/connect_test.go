@@ -168,11 +168,17 @@ func atOnce(f func() error) error {
 	return err
 }
 
-// leaveSRQ notes the cases in which a QP's end may cost its SRQ a receive.
+// leaveSRQ notes the cases in which the library does not prepare a QP's end. That may
+// cost its SRQ a receive, or a Manual NIC may only now complete one that had failed.
 func (m *machine) leaveSRQ(q *qp) {
 	c := q.cqs[send]
-	if q.srq != nil && q.config.SendDepth >= c.real.Config().Depth && (c.overrun || m.variant.options().NoResize) {
-		q.srq.leaky = true
+	if q.srq == nil {
+		return
+	}
+	noRoom := q.config.SendDepth >= c.real.Config().Depth && (c.overrun || m.variant.options().NoResize)
+	q.srq.leaky = q.srq.leaky || noRoom
+	if m.pace == manual && (noRoom || q.config.Type == verbs.UD) {
+		q.cqs[recv].loadBefore = m.load(q.cqs[recv])
 	}
 }
 

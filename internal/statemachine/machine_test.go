@@ -139,7 +139,7 @@ func (m *machine) look() {
 		}
 	}
 	for _, c := range m.cqs {
-		if c.waiter != nil && len(c.waiter.done) > 0 {
+		if c.loadBefore = 0; c.waiter != nil && len(c.waiter.done) > 0 {
 			m.judgeWait(c)
 		}
 	}

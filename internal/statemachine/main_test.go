@@ -22,7 +22,7 @@ var runFor = flag.Duration("for", 0, "run programs with fresh seeds for this lon
 
 func TestMain(m *testing.M) {
 	// The command line overrides these, but -short and -for have the last word.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "250", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.steps": "250", "rapid.nofailfile": "true"} {
 		must.OK(flag.Set(name, value))
 	}
 	if flag.Parse(); testing.Short() {

@@ -87,6 +87,7 @@ type cq struct {
 	backlogged bool // completions may have left the ring, and freed their queues' room
 	discarded  bool // it was closed with completions that may not have been polled
 	oldestLine int  // of the clock, that its snapshot can be
+	loadBefore int  // the end of a QP, until the next look
 	lap        int  // completions since the ring was new
 }
 
