@@ -71,21 +71,14 @@ func listen(ctx context.Context, address string, cfg *Config, ud bool) (*Listene
 
 // bind listens on every host that can serve the address.
 func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
-	// One ID on "::" would not do: iWARP turns IPv4 peers away from it, as does every device
-	// under net.ipv6.bindv6only.
-	ips := []netip.Addr{l.addr.Addr()}
-	if ips[0] == netip.IPv6Unspecified() {
-		ips = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	}
 	var first error
+	ip := l.addr.Addr()
 	for _, at := range hosts {
-		for _, ip := range ips {
-			err := l.bindTo(at, ip, cfg, ud)
-			if errors.Is(err, syscall.EADDRINUSE) {
-				return err
-			}
-			first = cmp.Or(first, err)
+		err := l.bindHost(at, ip, cfg, ud)
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return err
 		}
+		first = cmp.Or(first, err)
 	}
 	if len(l.ids) == 0 {
 		return first
@@ -93,7 +86,47 @@ func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
 	return nil
 }
 
-func (l *Listener) bindTo(at host, ip netip.Addr, cfg *Config, ud bool) error {
+// bindHost gives "::" an ID for each family, since iWARP turns IPv4 peers away from one for
+// both.
+func (l *Listener) bindHost(at host, ip netip.Addr, cfg *Config, ud bool) error {
+	if ip != netip.IPv6Unspecified() {
+		return l.bindTo(at, ip, oneFamily, cfg, ud)
+	}
+	err4 := l.bindTo(at, netip.IPv4Unspecified(), oneFamily, cfg, ud)
+	if errors.Is(err4, syscall.EADDRINUSE) {
+		return err4
+	}
+	err6 := l.bindTo(at, ip, oneFamily, cfg, ud)
+	if !errors.Is(err6, syscall.EADDRINUSE) {
+		return cmp.Or(err4, err6)
+	}
+	if err4 != nil {
+		return err6
+	}
+	// On Linux 5.10 siw's socket on "::" always takes IPv4 too, so what holds the port may be
+	// our own ID. If it is another's, this fails as well.
+	l.unbindLast()
+	return l.bindTo(at, ip, bothFamilies, cfg, ud)
+}
+
+// families is the value of RDMA_OPTION_ID_AFONLY, which overrides net.ipv6.bindv6only.
+type families uint32
+
+const (
+	bothFamilies families = iota
+	oneFamily
+)
+
+func (l *Listener) unbindLast() {
+	l.mu.Lock()
+	last := len(l.ids) - 1
+	x := l.ids[last]
+	l.ids, l.alive = l.ids[:last], l.alive-1
+	l.mu.Unlock()
+	x.destroy()
+}
+
+func (l *Listener) bindTo(at host, ip netip.Addr, serves families, cfg *Config, ud bool) error {
 	if err := at.checkZone(ip); err != nil {
 		return err
 	}
@@ -102,7 +135,7 @@ func (l *Listener) bindTo(at host, ip netip.Addr, cfg *Config, ud bool) error {
 		return err
 	}
 	x.handle(l.onNotice)
-	if err := x.listen(netip.AddrPortFrom(ip, l.addr.Port())); err != nil {
+	if err := x.listen(netip.AddrPortFrom(ip, l.addr.Port()), serves); err != nil {
 		x.destroy()
 		return err
 	}
@@ -112,8 +145,8 @@ func (l *Listener) bindTo(at host, ip netip.Addr, cfg *Config, ud bool) error {
 	return nil
 }
 
-func (x *id) listen(addr netip.AddrPort) error {
-	err := x.SetOption(abi.RDMA_OPTION_ID_AFONLY, binary.NativeEndian.AppendUint32(nil, 1))
+func (x *id) listen(addr netip.AddrPort, serves families) error {
+	err := x.SetOption(abi.RDMA_OPTION_ID_AFONLY, binary.NativeEndian.AppendUint32(nil, uint32(serves)))
 	if err == nil {
 		err = x.Bind(addr)
 	}

@@ -1,0 +1,58 @@
+package rdmacm_test
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"syscall"
+	"testing"
+
+	abi "github.com/adverb-rdma/adverb/internal/abi/ucma"
+	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/ucma"
+	"github.com/adverb-rdma/adverb/rdmacm"
+	"github.com/adverb-rdma/adverb/softnic"
+)
+
+// oneListener lets only one ID listen at a time, as siw on Linux 5.10 does with the two
+// wildcards of a port.
+type oneListener struct {
+	ucma.File
+	mu        sync.Mutex
+	listening bool
+	id        uint32
+}
+
+func (f *oneListener) Write(cmd []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch body := cmd[dma.SizeOf[abi.CmdHdr]():]; dma.Decode[abi.CmdHdr](cmd).Cmd {
+	case abi.RDMA_USER_CM_CMD_LISTEN:
+		if f.listening {
+			return syscall.EADDRINUSE
+		}
+		f.listening, f.id = true, dma.Decode[abi.Listen](body).ID
+	case abi.RDMA_USER_CM_CMD_DESTROY_ID:
+		f.listening = f.listening && dma.Decode[abi.DestroyID](body).ID != f.id
+	}
+	return f.File.Write(cmd)
+}
+
+func TestWildcardWhereTheFamiliesCannotShareAPort(t *testing.T) {
+	testWildcard(t, wrapCM(t, softnic.ConnectX, func(f ucma.File, _ *dma.Space) ucma.File { return &oneListener{File: f} }))
+}
+
+func TestWildcardRefusesAPortThatOneFamilyHolds(t *testing.T) {
+	ctx, n := patience(t), between(twoNICs(t, softnic.Config{}))
+	for _, ip := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Loopback()} {
+		holder := get(rdmacm.Listen(ctx, netip.AddrPortFrom(ip, 7471).String(), &n.server))(t)
+		l, err := rdmacm.Listen(ctx, ":7471", &n.server)
+		if err == nil {
+			err = l.Close()
+		}
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			t.Errorf("with a listener on %v: got %v, want EADDRINUSE", ip, err)
+		}
+		check(t, holder.Close())
+	}
+}
