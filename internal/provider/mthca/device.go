@@ -48,7 +48,7 @@ func Open(ctx *uverbs.Context) (provider.Device, error) {
 	if d.pd, err = d.NewPD(); err != nil {
 		return nil, fmt.Errorf("allocate a PD for the CQs: %w", err)
 	}
-	if d.uar, err = ctx.File.Mmap(0, dma.PageSize, true); err != nil {
+	if d.uar, err = ctx.Mmap(0, dma.PageSize, true); err != nil {
 		return nil, fmt.Errorf("map the doorbell page: %w", err)
 	}
 	return d, nil

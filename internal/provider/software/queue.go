@@ -21,7 +21,7 @@ func (q *Queue) Handle() uint32 { return q.handle }
 
 // Map maps a ring, until the queue is destroyed.
 func (q *Queue) Map(offset uint64, size int) ([]byte, error) {
-	m, err := q.Ctx.File.Mmap(int64(offset), size, true)
+	m, err := q.Ctx.Mmap(int64(offset), size, true)
 	if err != nil {
 		return nil, fmt.Errorf("map a ring of %v: %w", uverbs.Size(size), err)
 	}
