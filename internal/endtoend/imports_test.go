@@ -52,7 +52,7 @@ func TestImportsRunDownward(t *testing.T) {
 		vocabulary = []string{"verbs", "internal/route"}
 		shared     = append([]string{"internal/abi", "internal/dma", "internal/clockpage", "internal/uverbs", "internal/ucma", "golang.org/x/sys"}, vocabulary...)
 		library    = append([]string{"adverb", "internal/provider"}, shared...)
-		device     = append([]string{"internal/nic", "golang.org/x/net", "github.com/gopacket"}, shared...)
+		device     = append([]string{"internal/nic", "golang.org/x/net"}, shared...)
 	)
 	// Each tree may need itself and what is listed, and so neither cgo nor testing.
 	rules := map[string][]string{

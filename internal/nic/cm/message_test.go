@@ -2,34 +2,21 @@ package cm
 
 import (
 	"bytes"
-	"os"
 	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/adverb-rdma/adverb/internal/nic/roce"
+	"github.com/adverb-rdma/adverb/internal/testenv"
 )
 
 // captured returns the datagrams for QP 1 in a capture of two Linux hosts.
 func captured(tb testing.TB, name string) (mads [][]byte) {
 	tb.Helper()
-	file, err := os.ReadFile("../roce/testdata/cm-" + name + ".pcap")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	r, err := pcapgo.NewReader(bytes.NewReader(file))
-	if err != nil {
-		tb.Fatal(err)
-	}
-	for {
+	for _, frame := range testenv.Frames(tb, "../roce/testdata/cm-"+name+".pcap") {
 		const ethernetIPv4UDP = 14 + 20 + 8
-		frame, _, err := r.ReadPacketData()
-		if err != nil {
-			return mads
-		}
 		var p roce.Packet
 		if err := p.Parse(frame[ethernetIPv4UDP:]); err != nil {
 			tb.Fatal(err)
@@ -38,6 +25,7 @@ func captured(tb testing.TB, name string) (mads [][]byte) {
 			mads = append(mads, p.Payload)
 		}
 	}
+	return mads
 }
 
 var captures = map[string][]Kind{"rping": {REQ, REP, RTU, DREQ, DREP}, "reject": {REQ, REJ}, "sidr": {SIDRReq, SIDRRep}}

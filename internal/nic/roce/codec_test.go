@@ -2,18 +2,13 @@ package roce
 
 import (
 	"bytes"
-	"errors"
-	"io"
+	"encoding/binary"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-	"github.com/gopacket/gopacket/pcapgo"
-
+	"github.com/adverb-rdma/adverb/internal/testenv"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -22,6 +17,7 @@ type captured struct {
 	route    Route
 	id       uint16
 	datagram []byte
+	frame    []byte
 }
 
 func readCaptures(tb testing.TB, pattern string) []captured {
@@ -29,36 +25,45 @@ func readCaptures(tb testing.TB, pattern string) []captured {
 	paths, _ := filepath.Glob("testdata/" + pattern + ".pcap")
 	var all []captured
 	for _, path := range paths {
-		file, err := os.ReadFile(path)
-		if err != nil {
-			tb.Fatal(err)
-		}
-		r, err := pcapgo.NewReader(bytes.NewReader(file))
-		for err == nil {
-			var frame []byte
-			if frame, _, err = r.ReadPacketData(); err == nil {
-				all = append(all, decodeFrame(frame))
-			}
-		}
-		if !errors.Is(err, io.EOF) {
-			tb.Fatal(err)
+		for _, frame := range testenv.Frames(tb, path) {
+			all = append(all, decodeFrame(frame))
 		}
 	}
 	return all
 }
 
+const ethernetLen = 14
+
 func decodeFrame(frame []byte) captured {
-	p := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
-	gid := func(e gopacket.Endpoint) verbs.GID {
-		addr, _ := netip.AddrFromSlice(e.Raw())
+	gid := func(b []byte) verbs.GID {
+		addr, _ := netip.AddrFromSlice(b)
 		return verbs.GIDFromAddr(addr)
 	}
-	flow, udp := p.NetworkLayer().NetworkFlow(), p.TransportLayer().(*layers.UDP)
-	c := captured{route: Route{Src: gid(flow.Src()), Dst: gid(flow.Dst()), SrcPort: uint16(udp.SrcPort), Global: true}, datagram: udp.Payload}
-	if ip, ok := p.NetworkLayer().(*layers.IPv4); ok {
-		c.id = ip.Id
+	c, ip := captured{frame: frame}, frame[ethernetLen:]
+	var udp []byte
+	if ip[0]>>4 == 4 {
+		c.route = Route{Src: gid(ip[12:16]), Dst: gid(ip[16:20]), TrafficClass: ip[1], HopLimit: ip[8]}
+		c.id, udp = binary.BigEndian.Uint16(ip[4:]), ip[ipv4Len:]
+	} else {
+		first := binary.BigEndian.Uint32(ip)
+		c.route = Route{Src: gid(ip[8:24]), Dst: gid(ip[24:40]), TrafficClass: uint8(first >> 20), FlowLabel: first & 0xfffff, HopLimit: ip[7]}
+		udp = ip[ipv6Len:]
 	}
+	c.route.SrcPort, c.route.Global = binary.BigEndian.Uint16(udp), true
+	c.datagram = udp[udpLen:binary.BigEndian.Uint16(udp[4:])]
 	return c
+}
+
+// Linux leaves the UDP checksum out, so tshark judges that, in package wiretest.
+func TestFramesHaveTheHeadersThatLinuxSends(t *testing.T) {
+	const macsLen = 12
+	for i, c := range readCaptures(t, "*") {
+		got := c.route.AppendFrame(nil, c.id, c.datagram)
+		clear(got[len(got)-len(c.datagram)-2:][:2])
+		if !bytes.Equal(got[macsLen:], c.frame[macsLen:]) {
+			t.Errorf("packet %d:\n got %x\nwant %x", i, got, c.frame)
+		}
+	}
 }
 
 func TestLinuxPacketsAreWrittenBackByteForByte(t *testing.T) {

@@ -40,26 +40,21 @@ func (p *Packet) PutGRH(b *[verbs.GRHLen]byte) []byte {
 	case p.DLID != 0:
 		return p.putIPv6(b[:], protoBTH, n)
 	case p.IsIPv4():
-		return p.putIPv4(b[verbs.GRHLen-ipv4Len:], udpLen+n)
+		return p.putIPv4(b[verbs.GRHLen-ipv4Len:], 0, udpLen+n)
 	}
 	return p.putIPv6(b[:], protoUDP, udpLen+n)
 }
 
-func (r *Route) putIPv4(b []byte, payload int) []byte {
+func (r *Route) putIPv4(b []byte, id uint16, payload int) []byte {
 	const dontFragment = 0x4000
 	b = b[:ipv4Len]
 	b[0], b[1], b[8], b[9], b[10], b[11] = 0x45, r.TrafficClass, r.HopLimit, protoUDP, 0, 0
 	binary.BigEndian.PutUint16(b[2:], uint16(ipv4Len+payload))
-	binary.BigEndian.PutUint16(b[4:], 0)
+	binary.BigEndian.PutUint16(b[4:], id)
 	binary.BigEndian.PutUint16(b[6:], dontFragment)
 	copy(b[12:], r.Src[12:])
 	copy(b[16:], r.Dst[12:])
-	var sum uint32
-	for i := 0; i < ipv4Len; i += 2 {
-		sum += uint32(binary.BigEndian.Uint16(b[i:]))
-	}
-	sum = sum&0xffff + sum>>16
-	binary.BigEndian.PutUint16(b[10:], ^uint16(sum+sum>>16))
+	binary.BigEndian.PutUint16(b[10:], checksum(0, b))
 	return b
 }
 

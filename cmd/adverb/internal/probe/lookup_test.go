@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +27,7 @@ func lookupOf(v uint8, id uint64) []byte {
 
 func TestLookupFormat(t *testing.T) {
 	want := testenv.Golden(t, released)
-	request := append(want["lookup"], make([]byte, 112)...)
+	request := slices.Concat(want["lookup"], make([]byte, 112))
 	if b := lookupOf(version, 9); !bytes.Equal(b, request) {
 		t.Errorf("a lookup is %x, want %x", b, request)
 	}
