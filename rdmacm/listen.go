@@ -75,7 +75,7 @@ func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
 	ip := l.addr.Addr()
 	for _, at := range hosts {
 		err := l.bindHost(at, ip, cfg, ud)
-		if errors.Is(err, syscall.EADDRINUSE) {
+		if failsListener(err) {
 			return err
 		}
 		first = cmp.Or(first, err)
@@ -86,6 +86,13 @@ func (l *Listener) bind(hosts []host, cfg *Config, ud bool) error {
 	return nil
 }
 
+// failsListener tells the errors that would leave a listener deaf to peers that it could
+// serve from those of a host or a family that has none.
+func failsListener(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.EADDRINUSE || errno == syscall.ENOMEM || errno == syscall.EMFILE || errno == syscall.ENFILE
+}
+
 // bindHost gives "::" an ID for each family, since iWARP turns IPv4 peers away from one for
 // both.
 func (l *Listener) bindHost(at host, ip netip.Addr, cfg *Config, ud bool) error {
@@ -93,14 +100,14 @@ func (l *Listener) bindHost(at host, ip netip.Addr, cfg *Config, ud bool) error 
 		return l.bindTo(at, ip, oneFamily, cfg, ud)
 	}
 	err4 := l.bindTo(at, netip.IPv4Unspecified(), oneFamily, cfg, ud)
-	if errors.Is(err4, syscall.EADDRINUSE) {
+	if failsListener(err4) {
 		return err4
 	}
 	err6 := l.bindTo(at, ip, oneFamily, cfg, ud)
-	if !errors.Is(err6, syscall.EADDRINUSE) {
+	if !failsListener(err6) {
 		return cmp.Or(err4, err6)
 	}
-	if err4 != nil {
+	if err4 != nil || !errors.Is(err6, syscall.EADDRINUSE) {
 		return err6
 	}
 	// On Linux 5.10 siw's socket on "::" always takes IPv4 too, so what holds the port may be

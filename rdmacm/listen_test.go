@@ -18,6 +18,7 @@ import (
 // wildcards of a port.
 type oneListener struct {
 	ucma.File
+	refusal   error
 	mu        sync.Mutex
 	listening bool
 	id        uint32
@@ -29,7 +30,7 @@ func (f *oneListener) Write(cmd []byte) error {
 	switch body := cmd[dma.SizeOf[abi.CmdHdr]():]; dma.Decode[abi.CmdHdr](cmd).Cmd {
 	case abi.RDMA_USER_CM_CMD_LISTEN:
 		if f.listening {
-			return syscall.EADDRINUSE
+			return f.refusal
 		}
 		f.listening, f.id = true, dma.Decode[abi.Listen](body).ID
 	case abi.RDMA_USER_CM_CMD_DESTROY_ID:
@@ -39,7 +40,18 @@ func (f *oneListener) Write(cmd []byte) error {
 }
 
 func TestWildcardWhereTheFamiliesCannotShareAPort(t *testing.T) {
-	testWildcard(t, wrapCM(t, softnic.ConnectX, func(f ucma.File, _ *dma.Space) ucma.File { return &oneListener{File: f} }))
+	testWildcard(t, wrapCM(t, softnic.ConnectX, func(f ucma.File, _ *dma.Space) ucma.File { return &oneListener{File: f, refusal: syscall.EADDRINUSE} }))
+}
+
+func TestWildcardNeverSettlesForOneFamilyForWantOfMemory(t *testing.T) {
+	n := wrapCM(t, softnic.ConnectX, func(f ucma.File, _ *dma.Space) ucma.File { return &oneListener{File: f, refusal: syscall.ENOMEM} })
+	l, err := rdmacm.Listen(patience(t), ":7471", &n.server)
+	if err == nil {
+		err = l.Close()
+	}
+	if !errors.Is(err, syscall.ENOMEM) {
+		t.Errorf("got %v, want ENOMEM", err)
+	}
 }
 
 func TestWildcardRefusesAPortThatOneFamilyHolds(t *testing.T) {

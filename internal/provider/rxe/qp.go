@@ -83,6 +83,6 @@ func (qp *QP) Rewind(side provider.Side) {
 // Destroy implements provider.Object.
 func (qp *QP) Destroy() error {
 	err := qp.QP.Destroy()
-	qp.destroyed = err == nil
+	qp.destroyed = err == nil || errors.Is(err, verbs.ErrDeviceGone)
 	return err
 }
