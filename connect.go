@@ -29,7 +29,7 @@ type ConnectOptions struct {
 	// that both ends allow.
 	MaxReads int
 
-	// These are as in verbs.AHAttr.
+	// These are as in verbs.AHAttr. On RoCE, Linux uses the route's hop limit instead.
 	SL, TrafficClass, HopLimit uint8
 	FlowLabel                  uint32
 }
