@@ -133,10 +133,19 @@ func (m *machine) look() {
 		}
 	}
 	m.foresee()
+	// Overruns come first, since one can be why a QP on the other NIC has failed.
+	var others []func()
 	for _, h := range m.hosts {
 		for len(h.events) > 0 {
-			m.judgeEvent(h, <-h.events)
+			if e := <-h.events; e.Type == verbs.EventCQError {
+				m.judgeEvent(h, e)
+			} else {
+				others = append(others, func() { m.judgeEvent(h, e) })
+			}
 		}
+	}
+	for _, judge := range others {
+		judge()
 	}
 	for _, c := range m.cqs {
 		if c.loadBefore = 0; c.waiter != nil && len(c.waiter.done) > 0 {
