@@ -36,8 +36,9 @@ func newArena() *arena {
 	return &arena{memory: a.memory, shadow: a.shadow}
 }
 
-// fits reports whether there is room for a list of the longest requests.
-func (m *machine) fits(a *arena) bool { return a.used+(longestList+1)*(m.longest+512) < arenaSize }
+// fits reports whether there is room for a list of the longest requests. Within one host,
+// a read or a write has both its buffers there.
+func (m *machine) fits(a *arena) bool { return a.used+2*(longestList+1)*(m.longest+512) < arenaSize }
 
 // A buffer is the pieces that one request names.
 type buffer struct {
