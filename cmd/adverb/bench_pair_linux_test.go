@@ -77,8 +77,10 @@ func (p benchPlace) pair(tb testing.TB, server, client benchProgram, line string
 // uncalibrated reports whether perftest was preempted while it timed the CPU. With
 // -F it then goes on, but its figures are zero or infinite.
 func uncalibrated(outputs [2]string) bool {
-	return strings.Contains(outputs[0]+outputs[1], "Correlation coefficient")
+	return strings.Contains(outputs[0]+outputs[1], uncalibratedWarning)
 }
+
+const uncalibratedWarning = "Correlation coefficient"
 
 var benchRow = regexp.MustCompile(`(?m)^ \d+ +\d+ +\S+\s+\S.*$`)
 
@@ -86,6 +88,7 @@ var benchRow = regexp.MustCompile(`(?m)^ \d+ +\d+ +\S+\s+\S.*$`)
 func benchRows(tb testing.TB, output string) (rows [][]float64) {
 	tb.Helper()
 	for _, line := range benchRow.FindAllString(output, -1) {
+		line, _, _ = strings.Cut(line, uncalibratedWarning) // which may land within a row
 		var row []float64
 		for field := range strings.FieldsSeq(strings.ReplaceAll(line, "-nan", "nan")) {
 			f, err := strconv.ParseFloat(field, 64)

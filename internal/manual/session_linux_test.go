@@ -282,7 +282,11 @@ func (s *session) execute(dir string, c command) error {
 	}
 	shown := s.private.Replace(c.shown)
 	out, err := j.await(func(out string) bool {
-		return background && strings.Count(out, "\n") >= max(1, strings.Count(strings.ReplaceAll(shown, "...\n", ""), "\n"))
+		if !background || !strings.HasSuffix(out, "\n") {
+			return false
+		}
+		_, missing := unmatched(shown, out, c.exact) // a note may come first
+		return !missing
 	})
 	if err != nil && !c.mayFail {
 		return fmt.Errorf("%s: %w\n%s", c.text, err, out)
