@@ -20,7 +20,8 @@
 //	<!-- run by: PATH -->  the commands are not run, but stand in that script or test
 //
 // Some commands are not run as they stand. A benchmark runs once. Any other "go test"
-// of the project's packages only lists its tests, which checks its flags and patterns.
+// of the project's packages only lists its tests, which checks its flags and patterns,
+// and scripts/fuzz only lists the fuzzers.
 // Commands that install peers or test the whole tree are looked up in .ci/run. The
 // addresses from 127.0.0.2, the directory /tmp and the clone ../adverb are replaced.
 // A command that would change the host, such as sudo, is refused without "run by".

@@ -110,6 +110,8 @@ func (s *session) run(c command) error {
 	switch {
 	case c.text == ".ci/run":
 		return nil // it is what runs this
+	case strings.HasPrefix(c.text, "scripts/fuzz "):
+		return s.execute(root, command{text: "scripts/fuzz -l", shown: "./verbs FuzzEndpoint\n"})
 	case verb != "" && strings.Contains(c.text, " ./..."):
 		return s.standsIn(".ci/run", c)
 	case apt.MatchString(c.text):
