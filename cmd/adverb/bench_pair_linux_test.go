@@ -152,6 +152,13 @@ var (
 	}
 )
 
+func ifThorough(cases []benchCase) []benchCase {
+	if testenv.Thorough() {
+		return cases
+	}
+	return nil
+}
+
 func (c benchCase) check(t *testing.T, outputs [2]string) {
 	t.Helper()
 	fail := func(why string) { t.Fatalf("%s\nserver:\n%s\nclient:\n%s", why, outputs[0], outputs[1]) }
@@ -216,7 +223,7 @@ func needPerftest(tb testing.TB) {
 
 func TestBenchWithPerftest(t *testing.T) {
 	needPerftest(t)
-	pairWithPerftest(t, underRun(t), "(mlx5_0)", slices.Concat(benchLongCases, eightBenchmarks, benchOptionCases)...)
+	pairWithPerftest(t, underRun(t), "(mlx5_0)", slices.Concat(ifThorough(benchLongCases), eightBenchmarks, benchOptionCases)...)
 }
 
 // An InfiniBand port has a LID, and perftest then sends no GID unless it is given -x.
@@ -234,9 +241,9 @@ func TestBenchOnRXE(t *testing.T) {
 	vm.Test(t, func(t *testing.T) {
 		p := onRXE()
 		p.flags += " -u 18" // a second, for a slow guest
-		cases := slices.Concat(eightBenchmarks, benchOptionCases, []benchCase{
+		cases := slices.Concat(eightBenchmarks, ifThorough(benchOptionCases), ifThorough([]benchCase{
 			{"read-lat -e -n 20", 2, 20, 0}, {"send-bw -c UD -a -m 256 -n 5", 256, 5, 8}, {"write-bw -D 2 -t 4 -s 4K", 4096, 0, 0},
-		})
+		}))
 		pairWithPerftest(t, p, "on "+testenv.GuestIPv4+" (rxe0)", cases...)
 		for _, c := range []benchCase{{"send-lat -c UD -e -n 20", 2, 20, 0}, {"write-bw -b -n 20", 65536, 20, 0}} {
 			outputs := p.pair(t, ourBench, ourBench, c.line+" --ipv6")
@@ -256,7 +263,7 @@ func TestBenchWithItself(t *testing.T) {
 	}}
 	cases := slices.Concat(eightBenchmarks, benchOptionCases)
 	if !testing.Short() {
-		cases = slices.Concat(cases, benchLongCases, benchOwnCases)
+		cases = slices.Concat(cases, ifThorough(benchLongCases), benchOwnCases)
 	}
 	for _, c := range cases {
 		t.Run(c.line, func(t *testing.T) {

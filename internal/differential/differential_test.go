@@ -133,6 +133,7 @@ func (f *fault) plant(t *testing.T) []string {
 }
 
 func TestPlantedFaultIsCaught(t *testing.T) {
+	testenv.OnlyIfThorough(t)
 	t.Run("mlx5", func(t *testing.T) { catchFaults(t, &hosts[0], mlx5Faults) })
 	t.Run("tavor", func(t *testing.T) { catchFaults(t, hostNamed("tavor"), tavorFaults) })
 }

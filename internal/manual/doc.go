@@ -19,8 +19,8 @@
 //	<!-- file: NAME -->    the block is saved for later commands
 //	<!-- run by: PATH -->  the commands are not run, but stand in that script or test
 //
-// Some commands are not run as they stand. A benchmark runs once. Any other "go test"
-// of the project's packages only lists its tests, which checks its flags and patterns,
+// Some commands are not run as they stand. A thorough run tries each benchmark once.
+// Any other "go test" of the project's packages only lists its tests, which checks its flags and patterns,
 // and scripts/fuzz only lists the fuzzers.
 // Commands that install peers or test the whole tree are looked up in .ci/run. The
 // addresses from 127.0.0.2, the directory /tmp and the clone ../adverb are replaced.

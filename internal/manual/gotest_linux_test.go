@@ -6,24 +6,27 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/adverb-rdma/adverb/internal/testenv"
 )
 
 var (
 	// selector matches a flag that chooses tests by name, and its pattern.
 	selector = regexp.MustCompile(` -(run|skip|fuzz|bench)[ =]('[^']*'|"[^"]*"|\S+)`)
 	// irrelevant matches flags of go test itself that do not change the list of tests.
-	irrelevant = regexp.MustCompile(` -(v|race|short)\b| -(count|timeout|fuzztime|parallel)[ =]\S+`)
+	irrelevant = regexp.MustCompile(` -(v|race|short)\b| -(count|timeout|fuzztime|benchtime|parallel)[ =]\S+`)
 	listings   sync.Map // of functions that give the output of a line
 )
 
 // goTest stands in for a "go test" of the project's packages. The tests themselves
 // run beside this one, so it only checks that the line would find them. Nothing else
-// runs the benchmarks, so it does, once.
+// runs the benchmarks, so a thorough run does, once.
 func (s *session) goTest(c command) error {
 	if strings.Contains(c.text, " -bench") && !strings.Contains(c.text, " -fuzz") {
-		return s.benchmark(c)
-	}
-	if c.shown != "" {
+		if testenv.Thorough() {
+			return s.benchmark(c)
+		}
+	} else if c.shown != "" {
 		return s.execute(root, c)
 	}
 	line := irrelevant.ReplaceAllString(selector.ReplaceAllString(c.text, ""), "")

@@ -25,7 +25,7 @@ type newcomer struct {
 
 func newNewcomer(t *testing.T) *newcomer {
 	if testing.Short() {
-		t.Skip("builds for four systems")
+		t.Skip("builds the command several times")
 	}
 	home, err := os.MkdirTemp("", "adverb-newcomer") // other users cannot enter t.TempDir
 	if err != nil {
@@ -40,7 +40,7 @@ func newNewcomer(t *testing.T) *newcomer {
 		"HOME=" + home, "PATH=" + home + "/tools:" + goenv[0] + "/bin", "URL=file://" + home + "/origin.git",
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
 		"GOPROXY=file://" + goenv[2] + "/cache/download", "GOSUMDB=off", "GOTOOLCHAIN=local",
-		"GOCACHE=" + goenv[1], "GOFLAGS=-modcacherw -trimpath", // a path in each build would defeat the cache
+		"GOCACHE=" + goenv[1], "GOFLAGS=-modcacherw -trimpath " + os.Getenv("GOFLAGS"), // other flags, or a path in each build, would defeat the cache
 	}}
 	tools := "bash env dirname basename mkdir mktemp rm mv cp install find xargs touch sort sed awk tar gzip sha256sum cat"
 	host.sh(t, fmt.Sprintf(`chmod 755 %[1]q; mkdir %[1]q/tools; ln -s $(type -P %s) %q %q %[1]q/tools`,
@@ -127,7 +127,13 @@ func TestNewUser(t *testing.T) {
 		n.mustWork(t, "go/bin/adverb", runtime.GOARCH)
 	})
 
+	t.Run("archive", func(t *testing.T) {
+		n.sh(t, `cd adverb; scripts/release linux/`+runtime.GOARCH+`; cd dist; sha256sum -c SHA256SUMS; mkdir ~/one; tar xf *.tar.gz -C ~/one`)
+		n.mustWork(t, "one/adverb-*/adverb", runtime.GOARCH)
+	})
+
 	t.Run("archives", func(t *testing.T) {
+		testenv.OnlyIfThorough(t)
 		n.mustPrint(t, `cd adverb; scripts/release; cd dist; sha256sum -c SHA256SUMS`, "-windows-amd64.zip: OK")
 		n.sh(t, `
 for archive in adverb/dist/*.tar.gz; do tar xf "$archive"; done
@@ -154,10 +160,14 @@ go install github.com/adverb-rdma/adverb/cmd/adverb@latest
 cd hello; go mod init hello
 go get github.com/adverb-rdma/adverb@latest
 go mod tidy
-go run hello.go
+go run hello.go`, "hello arrived at ")
+		n.mustWork(t, "go/bin/adverb", runtime.GOARCH)
+		if testenv.Thorough() {
+			n.sh(t, `
+cd hello
 for target in linux/amd64 linux/arm64 darwin/arm64 windows/amd64; do
 	GOOS=${target%/*} GOARCH=${target#*/} go build -o /dev/null
-done`, "hello arrived at ")
-		n.mustWork(t, "go/bin/adverb", runtime.GOARCH)
+done`)
+		}
 	})
 }

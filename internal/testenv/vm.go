@@ -62,6 +62,7 @@ func (vm VM) Run(tb testing.TB, guest ...string) (output string, err error) {
 	kernel := cmp.Or(vm.Kernel, os.Getenv("ADVERB_TEST_KERNEL"), "6.12")
 	script := vmScript(tb, kernel)
 	args := []string{"-k", kernel, "-t", strconv.Itoa(int(cmp.Or(vm.Limit, 5*time.Minute).Seconds())), "-e", "CI=" + os.Getenv("CI")}
+	args = append(args, "-e", thoroughVariable+"="+os.Getenv(thoroughVariable))
 	for _, v := range vm.Env {
 		args = append(args, "-e", v)
 	}

@@ -24,7 +24,9 @@ func TestLinux(t *testing.T) {
 	ipv6.Source.GID = verbs.GIDFromAddr(netip.MustParseAddr(testenv.GuestIPv6))
 	testenv.VM{Limit: 8 * time.Minute}.Test(t, func(t *testing.T) {
 		t.Run("rxe", on(testenv.RXE, "rxe", ipv4))
-		t.Run("rxe-ipv6", on(testenv.RXE, "rxe", ipv6))
+		if testenv.Thorough() {
+			t.Run("rxe-ipv6", on(testenv.RXE, "rxe", ipv6))
+		}
 		t.Run("siw", on(testenv.SIW, "siw", iwarp))
 	}, nil)
 }

@@ -38,8 +38,12 @@ type stockSide struct {
 func (s stockSide) play(t *testing.T) {
 	port := 18600
 	for family, name := range []string{"ipv4", "ipv6"} {
+		pairs := stockPairs
+		if name == "ipv6" && !testenv.Thorough() {
+			pairs = pairs[:4] // each transport, and perftest
+		}
 		for round := range 2 {
-			for _, pair := range stockPairs {
+			for _, pair := range pairs {
 				port++
 				gidFlag := "-F -u 18 -x" // a timeout of a second, for a slow guest
 				if strings.HasPrefix(pair.line, "ibv_") {
