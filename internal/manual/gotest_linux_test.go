@@ -38,6 +38,10 @@ func (s *session) goTest(c command) error {
 	}
 	for _, m := range selector.FindAllStringSubmatch(c.text, -1) {
 		pattern, _, _ := strings.Cut(strings.Trim(m[2], `'"`), "/") // subtests are not listed
+		names, kind := listed.FindAllString(out, -1), "test"
+		if m[1] == "bench" {
+			names, kind = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "Benchmark") }), "benchmark"
+		}
 		choices := []string{pattern}
 		if !strings.Contains(pattern, "(") {
 			choices = strings.Split(pattern, "|")
@@ -47,8 +51,8 @@ func (s *session) goTest(c command) error {
 			if err != nil {
 				return err
 			}
-			if choice != "^$" && !slices.ContainsFunc(listed.FindAllString(out, -1), re.MatchString) {
-				return fmt.Errorf("%s: no test matches %s", c.text, choice)
+			if choice != "^$" && !slices.ContainsFunc(names, re.MatchString) {
+				return fmt.Errorf("%s: no %s matches %s", c.text, kind, choice)
 			}
 		}
 	}
