@@ -27,6 +27,8 @@ type Region struct {
 //
 // Only this connection's peer gets access, and to all of p, at any time. Nothing tells
 // this end of it: the two agree over the stream on who uses the memory when.
+//
+// After the peer's Close it gives EPIPE, though the stream may still have bytes to read.
 func (c *Conn) Register(p []byte, access verbs.Access) (*Region, error) {
 	r, err := c.register(p, access)
 	if err != nil {

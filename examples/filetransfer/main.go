@@ -18,6 +18,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"syscall"
 
 	"github.com/adverb-rdma/adverb/rdmanet"
 	"github.com/adverb-rdma/adverb/softnic"
@@ -61,11 +62,12 @@ var errChecksum = errors.New("the checksum is wrong")
 
 func receive(ctx context.Context, conn *rdmanet.Conn, file io.Writer) (sum [sha256.Size]byte, err error) {
 	buf, hash := make([]byte, chunkSize), sha256.New()
-	region, err := conn.Register(buf, verbs.LocalWrite)
-	if err != nil {
+	// The sender of an empty file may have closed by now. What it wrote can still be read.
+	if region, err := conn.Register(buf, verbs.LocalWrite); err == nil {
+		defer region.Close()
+	} else if !errors.Is(err, syscall.EPIPE) {
 		return sum, err
 	}
-	defer region.Close()
 	for {
 		var o offer
 		switch err := binary.Read(conn, binary.BigEndian, &o); {

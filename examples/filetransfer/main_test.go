@@ -56,3 +56,19 @@ func TestWrongChecksum(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestEmptyFileFromASenderThatHasClosed(t *testing.T) {
+	nic, err := softnic.New(softnic.Config{})
+	check(t, err)
+	defer nic.Close()
+	sender, receiver, err := connect(nic.Addr().String())
+	check(t, err)
+	defer receiver.Close()
+	check(t, errors.Join(send(sender, strings.NewReader("")), sender.Close()))
+	for err == nil { // until the receiver's end has let go of the device
+		_, err = receiver.Register(make([]byte, 1), 0)
+	}
+	if sum, err := receive(t.Context(), receiver, io.Discard); err != nil || sum != sha256.Sum256(nil) {
+		t.Errorf("got %x, %v", sum, err)
+	}
+}
