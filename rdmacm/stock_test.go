@@ -223,6 +223,7 @@ func (s side) awaitOther(t *testing.T, point string) {
 // The host is first the stock tools under adverb run, and then package rdmacm on a NIC
 // of its own. The guest is Linux's connection manager throughout.
 func TestAgainstLinux(t *testing.T) {
+	testenv.OnlyIfThorough(t)
 	if !testing.Short() && testenv.Scratch() == "" {
 		testenv.Adverb(t) // so that the guest does not wait for the compiler
 	}

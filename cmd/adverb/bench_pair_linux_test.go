@@ -235,15 +235,16 @@ func TestBenchWithPerftestOnInfiniBand(t *testing.T) {
 }
 
 func TestBenchOnRXE(t *testing.T) {
+	testenv.OnlyIfThorough(t)
 	needPerftest(t)
 	vm := vmWithAdverb(t)
 	vm.Limit = 8 * time.Minute
 	vm.Test(t, func(t *testing.T) {
 		p := onRXE()
 		p.flags += " -u 18" // a second, for a slow guest
-		cases := slices.Concat(eightBenchmarks, ifThorough(benchOptionCases), ifThorough([]benchCase{
+		cases := slices.Concat(eightBenchmarks, benchOptionCases, []benchCase{
 			{"read-lat -e -n 20", 2, 20, 0}, {"send-bw -c UD -a -m 256 -n 5", 256, 5, 8}, {"write-bw -D 2 -t 4 -s 4K", 4096, 0, 0},
-		}))
+		})
 		pairWithPerftest(t, p, "on "+testenv.GuestIPv4+" (rxe0)", cases...)
 		for _, c := range []benchCase{{"send-lat -c UD -e -n 20", 2, 20, 0}, {"write-bw -b -n 20", 65536, 20, 0}} {
 			outputs := p.pair(t, ourBench, ourBench, c.line+" --ipv6")

@@ -151,6 +151,7 @@ cd ../adverb/dist; sha256sum -c ../../elsewhere/dist/SHA256SUMS`, "-linux-amd64.
 	})
 
 	t.Run("git-url", func(t *testing.T) {
+		testenv.OnlyIfThorough(t)
 		n.hello(t, "hello")
 		n.mustPrint(t, `
 rm -f go/bin/adverb
@@ -160,14 +161,10 @@ go install github.com/adverb-rdma/adverb/cmd/adverb@latest
 cd hello; go mod init hello
 go get github.com/adverb-rdma/adverb@latest
 go mod tidy
-go run hello.go`, "hello arrived at ")
-		n.mustWork(t, "go/bin/adverb", runtime.GOARCH)
-		if testenv.Thorough() {
-			n.sh(t, `
-cd hello
+go run hello.go
 for target in linux/amd64 linux/arm64 darwin/arm64 windows/amd64; do
 	GOOS=${target%/*} GOARCH=${target#*/} go build -o /dev/null
-done`)
-		}
+done`, "hello arrived at ")
+		n.mustWork(t, "go/bin/adverb", runtime.GOARCH)
 	})
 }
