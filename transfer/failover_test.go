@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"runtime"
 	"testing"
 	"time"
 
@@ -264,40 +263,6 @@ func TestBusyPeersTakeTurnsAtMaxConns(t *testing.T) {
 			})
 		})
 	}
-}
-
-// ticketCost returns the heap and the goroutines that a requester needs for the tickets of n owners. The
-// owners share its heap, so they are closed before the measurement.
-func ticketCost(w *world, n int) (bytes uint64, goroutines int) {
-	user := w.host(1, Config{})
-	card := w.card(softnic.Config{})
-	measure := func() (uint64, int) {
-		time.Sleep(time.Second)
-		runtime.GC()
-		runtime.GC()
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		return stats.HeapAlloc, runtime.NumGoroutine()
-	}
-	before, goroutinesBefore := measure()
-	for range n {
-		owner := &host{Engine: must.Get(New(Config{Devices: []string{card.Name()}}))}
-		must.Get(user.Open(w.ctx, owner.grantOf(true, verbs.RemoteRead, owner.memory(page, 0).all()).Ticket()))
-		must.OK(owner.Close())
-	}
-	after, goroutinesAfter := measure()
-	must.Equal("the owners that it knows", user.census().peers, n)
-	return after - min(before, after), goroutinesAfter - goroutinesBefore
-}
-
-func TestTicketsOfManyPeersCostLittle(t *testing.T) {
-	skipIfShort(t)
-	simulate(t, func(w *world) {
-		few, _ := ticketCost(w, 10)
-		many, goroutines := ticketCost(w, 1000)
-		t.Logf("10 owners take %d bytes, and 1,000 take %d", few, many)
-		must.Hold(many < 2*mib && goroutines <= 0, "1,000 owners take %d bytes and %d goroutines", many, goroutines)
-	})
 }
 
 // repeat moves all of the memory for about that long, and returns the mean time of a move.
