@@ -1,6 +1,7 @@
 package adverb
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -20,15 +21,20 @@ func TestConverterAgreesWithClock(t *testing.T) {
 			clock.Cycles = rng.Uint64N(mask)
 			clock.Frac = rng.Uint64N(1 << rate.Shift)
 			clock.Mask = mask
-			c := converter{page: new(clockpage.Page), seq: noSnapshot}
+			c := converter{page: new(clockpage.Page), seq: noSnapshot, wall: true}
 			c.page.Init(clock)
 			if !c.refresh() {
 				t.Fatal("the page is busy")
 			}
-			for _, ahead := range []uint64{0, 1, c.near - 1, c.near, c.near + 1, mask / 2, mask, rng.Uint64N(c.near), rng.Uint64()} {
+			near := min((math.MaxUint64-clock.Frac)/uint64(clock.Mult), mask/2)
+			for _, ahead := range []uint64{0, 1, near - 1, near, near + 1, mask / 2, mask, rng.Uint64N(near), rng.Uint64()} {
 				ticks := clock.Cycles + ahead
-				wcs := []verbs.WC{{Flags: verbs.WCTicks, Stamp: verbs.Stamp{Ticks: ticks}}, {Status: verbs.StatusFlushed}}
-				c.convert(wcs)
+				wcs := []verbs.WC{{}, {Status: verbs.StatusFlushed}}
+				c.near.Stamp(&wcs[0], ticks, verbs.WCTicks)
+				if c.near.Missed != (ahead&mask >= near) {
+					t.Fatalf("%+v, %d ahead: Missed is %v", clock, ahead, c.near.Missed)
+				}
+				c.convertMissed(wcs)
 				if !wcs[0].Time().Equal(clock.Time(ticks)) || !wcs[1].Time().IsZero() {
 					t.Fatalf("%+v, %d ahead: got %v, want %v; a failure got %v", clock, ahead, wcs[0].Time(), clock.Time(ticks), wcs[1].Time())
 				}

@@ -18,7 +18,7 @@ func FuzzClockPage(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, b []byte, ticks uint64) {
 		p := dma.Decode[clockpage.Page](b)
-		c := converter{page: &p, seq: noSnapshot}
+		c := converter{page: &p, seq: noSnapshot, wall: true}
 		ready := p.Sign%2 == 0 && p.Mult != 0 && p.Shift < 64
 		if c.refresh() != ready {
 			t.Fatalf("%+v is taken for ready: %v", p, !ready)
@@ -40,8 +40,9 @@ func FuzzClockPage(f *testing.F) {
 		}
 		ns.Rsh(ns, uint(p.Shift))
 		want := ns.Add(wide(p.Nsec), ns.Mul(sign, ns))
-		wcs := []verbs.WC{{Flags: verbs.WCTicks, Stamp: verbs.Stamp{Ticks: ticks}}}
-		c.convert(wcs)
+		wcs := make([]verbs.WC, 1)
+		c.near.Stamp(&wcs[0], ticks, verbs.WCTicks)
+		c.convertMissed(wcs)
 		if wcs[0].Flags&verbs.WCTime == 0 || want.IsInt64() && wcs[0].Stamp.UnixNano != want.Int64() {
 			t.Fatalf("with %+v, got %+v, want %v", p, wcs[0], want)
 		}

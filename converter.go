@@ -2,7 +2,6 @@ package adverb
 
 import (
 	"errors"
-	"math"
 	"time"
 
 	"github.com/adverb-rdma/adverb/internal/clockpage"
@@ -17,11 +16,11 @@ var errBriefly = errors.New("the clock page is briefly busy")
 
 // A converter turns a CQ's raw stamps into wall time. The CQ's guard covers it.
 type converter struct {
-	page  *clockpage.Page // It is nil unless the stamps are cycles that must be converted.
+	page  *clockpage.Page // It is noPage unless the stamps are cycles that must be converted.
 	seq   uint64          // seq is the sequence number of the snapshot in clock, or noSnapshot.
 	clock verbs.Clock
-	near  uint64 // For so many cycles after the snapshot, 64-bit arithmetic is exact.
-	wall  bool   // The CQ has WallClock, so every poll must call convert.
+	near  clockpage.Near // The provider converts most stamps with it.
+	wall  bool           // The CQ has WallClock.
 
 	busySeq   uint32
 	busySince time.Time // The page was first seen stuck at busySeq at this time.
@@ -29,8 +28,11 @@ type converter struct {
 
 const noSnapshot = 1 << 32 // It equals no sequence number.
 
+// noPage stands for the page of a CQ that needs none, which spares each poll a test. It never changes.
+var noPage = new(clockpage.Page)
+
 // stale reports whether the page has changed since the snapshot.
-func (c *converter) stale() bool { return c.page != nil && uint64(c.page.Seq()) != c.seq }
+func (c *converter) stale() bool { return uint64(c.page.Seq()) != c.seq }
 
 // refresh brings the snapshot up to date, and reports false if the page is busy.
 func (c *converter) refresh() bool {
@@ -41,7 +43,7 @@ func (c *converter) refresh() bool {
 	if ok {
 		c.clock = clock
 		c.seq = uint64(seq)
-		c.near = min((math.MaxUint64-clock.Frac)/uint64(clock.Mult), clock.Mask/2)
+		c.near.Follow(clock)
 	}
 	return ok
 }
@@ -61,24 +63,17 @@ func (c *converter) busy(mode pollMode) error {
 	return nil
 }
 
-// convertNear converts stamps that closely follow the snapshot, as most do, and returns how many
-// came before any other. Unlike convert, it is inlined.
-func (c *converter) convertNear(wcs []verbs.WC) int {
-	for i := range wcs {
-		wc := &wcs[i]
-		ahead := (wc.Stamp.Ticks - c.clock.Cycles) & c.clock.Mask
-		if ahead >= c.near || wc.Flags&verbs.WCTicks == 0 {
-			return i
-		}
-		wc.Flags |= verbs.WCTime
-		wc.Stamp.UnixNano = int64(c.clock.Nsec + (ahead*uint64(c.clock.Mult)+c.clock.Frac)>>(c.clock.Shift&63))
+// convertMissed is convert for completions that have just left the ring, and so mostly have their time.
+func (c *converter) convertMissed(wcs []verbs.WC) {
+	if c.near.Missed && c.wall {
+		c.convert(wcs)
 	}
-	return len(wcs)
 }
 
-// convert adds the wall time to each completion that has a stamp.
+// convert gives each completion that has a stamp its wall time.
 func (c *converter) convert(wcs []verbs.WC) {
-	for i := c.convertNear(wcs); i < len(wcs); i++ {
+	c.near.Missed = false
+	for i := range wcs {
 		wc := &wcs[i]
 		switch ticks := wc.Stamp.Ticks; {
 		case wc.Flags&verbs.WCRealTime != 0:

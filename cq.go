@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/adverb-rdma/adverb/internal/client/provider"
+	"github.com/adverb-rdma/adverb/internal/client/provider/mlx5"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -64,6 +65,7 @@ const (
 type CQ struct {
 	guard
 	ring     provider.CQ
+	mlx5     *mlx5.CQ // It is ring on a ConnectX, and else nil.
 	stall    *staller // It is nil with NoStall.
 	progress func()   // progress lets a software NIC work on a poller's goroutine. It is nil on a card.
 
@@ -73,6 +75,7 @@ type CQ struct {
 	// hasBacklog is set, their stamps are converted on delivery, so that only a poll needs
 	// the clock page. Otherwise they were read ahead, and are converted already.
 	backlog  []verbs.WC
+	given    int            // StartPoll and NextPoll have delivered so many of the backlog. lock cuts them off.
 	ahead    []verbs.WC     // ahead is the memory of a backlog that was read ahead.
 	qps      map[uint64]*QP // qps holds the QPs that complete here, by their keys.
 	dead     bool           // The work queues are flushed, and the ring is abandoned.
@@ -92,7 +95,7 @@ type CQ struct {
 func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 	cq := &CQ{
 		guard:     guard{single: config.SingleThreaded},
-		converter: converter{wall: config.Timestamps == WallClock, seq: noSnapshot},
+		converter: converter{wall: config.Timestamps == WallClock, page: noPage},
 		stall:     newStaller(config.Stall),
 		qps:       make(map[uint64]*QP),
 		wakeup:    make(chan struct{}, 1),
@@ -113,7 +116,7 @@ func (cq *CQ) build(d *Device) error {
 	deepest := d.info.Limits.MaxCQDepth
 	spec := provider.CQSpec{
 		Cookie: cq.h.id, Depth: cmp.Or(c.Depth, min(defaultCQDepth, deepest)),
-		Vector: c.Vector, Channel: d.channel.FD, Wake: cq.wake,
+		Vector: c.Vector, Channel: d.channel.FD, Wake: cq.wake, Near: &cq.near,
 	}
 	err := cmp.Or(
 		inRange("Depth", spec.Depth, 1, deepest),
@@ -130,6 +133,7 @@ func (cq *CQ) build(d *Device) error {
 	case c.Timestamps == WallClock:
 		spec.Stamps = provider.FreeRunning
 		cq.page = d.prov.ClockPage()
+		cq.seq = noSnapshot
 		err = d.need(verbs.FeatureWallClock)
 	}
 	if err != nil {
@@ -141,6 +145,7 @@ func (cq *CQ) build(d *Device) error {
 	if err := checkDispatch(cq.ring); err != nil {
 		return err
 	}
+	cq.mlx5, _ = cq.ring.(*mlx5.CQ)
 	cq.depth.Store(int64(cq.ring.Depth()))
 	cq.ahead = make([]verbs.WC, min(1+cq.ring.Depth()/16, mostAhead)) // A program may have thousands of shallow CQs.
 	cq.progress = d.ctx.File.Progress()

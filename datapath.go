@@ -16,6 +16,7 @@ import (
 // This file holds every call of a provider's data path. The calls are on concrete types,
 // because one through an interface would move the caller's slices to the heap. Where a
 // card is tested for before a switch, that is faster than the switch's search by hash.
+// The shortest calls, here and in package mlx5, are marked nosplit: a stack check is 5% of their time.
 
 var errUnknownRing = fmt.Errorf("the data path does not know this provider's queue: %w", errors.ErrUnsupported)
 
@@ -41,13 +42,13 @@ func checkDispatch(ring provider.Object) error {
 // verbs.ErrNotReady. A QP that has failed accepts requests and flushes them.
 func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	q := &qp.send
-	if !q.enter() {
-		if err := q.admit(); err != nil {
+	if obstacles := q.enter(); obstacles != 0 {
+		if err := q.admit(obstacles); err != nil {
 			return 0, err
 		}
 	}
-	if p, ok := qp.qp.(*mlx5.QP); ok {
-		n, err = p.PostSend(wrs)
+	if qp.isMLX5 {
+		n, err = qp.mlx5.PostSend(wrs)
 	} else if p, ok := qp.qp.(*mthca.QP); ok {
 		n, err = p.PostSend(wrs)
 	} else {
@@ -69,15 +70,17 @@ func (qp *QP) postSendToKernel(wrs []verbs.SendWR) (int, error) {
 
 // PostRecv posts requests to the receive queue (ibv_post_recv), on the terms of
 // PostSend. It works in every state but RESET, so post receives before Connect.
+//
+//go:nosplit
 func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	q := &qp.recv
-	if !q.enter() {
-		if err := q.admit(); err != nil {
+	if obstacles := q.enter(); obstacles != 0 {
+		if err := q.admit(obstacles); err != nil {
 			return 0, err
 		}
 	}
-	if p, ok := qp.qp.(*mlx5.QP); ok {
-		n, err = p.PostRecv(wrs)
+	if qp.isMLX5 {
+		n, err = qp.mlx5.PostRecv(wrs)
 	} else if p, ok := qp.qp.(*mthca.QP); ok {
 		n, err = p.PostRecv(wrs)
 	} else {
@@ -100,8 +103,8 @@ func (qp *QP) postRecvToKernel(wrs []verbs.RecvWR) (int, error) {
 // PostRecv posts buffers for frames (ibv_post_wq_recv), on the terms of QP.PostSend.
 func (wq *WQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	q := &wq.qp.recv
-	if !q.enter() {
-		if err := q.admit(); err != nil {
+	if obstacles := q.enter(); obstacles != 0 {
+		if err := q.admit(obstacles); err != nil {
 			return 0, err
 		}
 	}
@@ -122,8 +125,8 @@ func repostReceives(queue any, n int) (err error) {
 		qp = &queue.(*WQ).qp
 	}
 	q := &qp.recv
-	if !q.enter() {
-		if err := q.admit(); err != nil {
+	if obstacles := q.enter(); obstacles != 0 {
+		if err := q.admit(obstacles); err != nil {
 			return err
 		}
 	}
@@ -141,8 +144,8 @@ func repostReceives(queue any, n int) (err error) {
 
 // PostRecv posts receives (ibv_post_srq_recv), on the terms of QP.PostSend.
 func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
-	if !srq.enter() {
-		if err := srq.admit(); err != nil {
+	if obstacles := srq.enter(); obstacles != 0 {
+		if err := srq.admit(obstacles); err != nil {
 			return 0, err
 		}
 	}
@@ -162,7 +165,7 @@ func (srq *SRQ) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	return n, err
 }
 
-// pollRing consumes up to len(wcs) completions from the ring, and leaves their stamps
+// pollRing consumes up to len(wcs) completions from the ring, and may leave their stamps
 // raw. The caller must hold the CQ's guard.
 func (cq *CQ) pollRing(wcs []verbs.WC) int {
 	switch p := cq.ring.(type) {
@@ -181,24 +184,24 @@ func (cq *CQ) pollRing(wcs []verbs.WC) int {
 // poll is the fast path that Poll and Wait share. It falls back to pollSlow if a flag is
 // set, the clock page has changed, or earlier completions wait in the backlog.
 func (cq *CQ) poll(wcs []verbs.WC, mode pollMode) (int, error) {
-	if !cq.enter() {
+	card := cq.mlx5 // A CPU would hold this load back behind enter's atomic instruction.
+	if obstacles := cq.enter(); obstacles != 0 {
+		cq.retreat(obstacles)
 		return cq.pollSlow(wcs, mode)
 	}
-	if cq.stale() || len(cq.backlog) != 0 {
+	if cq.stale() || cq.given != len(cq.backlog) {
 		cq.leave()
 		return cq.pollSlow(wcs, mode)
 	}
 	var n int
-	if ring, ok := cq.ring.(*mlx5.CQ); ok {
-		n = ring.Poll(wcs)
+	if card != nil {
+		n = card.Poll(wcs)
 	} else if ring, ok := cq.ring.(*mthca.CQ); ok {
 		n = ring.Poll(wcs)
 	} else {
 		n = cq.pollRing(wcs)
 	}
-	if cq.wall && cq.convertNear(wcs[:n]) < n {
-		cq.convert(wcs[:n])
-	}
+	cq.convertMissed(wcs[:n])
 	cq.leave()
 	if n == 0 && cq.progress != nil {
 		return cq.retry(wcs, mode)

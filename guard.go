@@ -24,6 +24,7 @@ const (
 	hasBacklog
 	hasStall
 	isLocked // A caller holds the guard's mutex.
+	isTaken  // Another caller has the ring. This one is never among the flags.
 
 	anyClosed = isClosed | isDeviceClosed
 	anyFatal  = isGone | isOverrun
@@ -61,32 +62,35 @@ func errorOf(flags uint32) error {
 // callers away from enter, and so is as fair as a mutex. Anyone may set a flag at
 // any time.
 type guard struct {
-	taken  uint32 // taken is 1 while a caller has the ring.
+	taken  uint32 // taken is isTaken while a caller has the ring.
 	flags  atomic.Uint32
 	single bool // single is set if the user has promised that calls do not overlap.
 	mu     sync.Mutex
 }
 
-// enter reports whether the caller now has the ring, until it calls leave. It must
-// not wait for anything meanwhile but the device.
-func (g *guard) enter() bool {
-	if !g.single { // Two ifs compile to fewer jumps than one.
-		if atomic.SwapUint32(&g.taken, 1) != 0 {
-			return false
-		}
+// enter returns 0 if the caller now has the ring, until it calls leave. It must not wait for
+// anything meanwhile but the device. Any other result must go to retreat or admit. Unlike a bool,
+// it costs the inlined caller only one branch.
+func (g *guard) enter() (obstacles uint32) {
+	if g.single {
+		return g.flags.Load()
 	}
-	if g.flags.Load() != 0 {
-		g.leave()
-		return false
-	}
-	return true
+	return atomic.SwapUint32(&g.taken, isTaken) | g.flags.Load()
 }
 
 func (g *guard) leave() { dma.Publish(&g.taken, 0) }
 
-// admit is the slow path of a post for which enter has failed. It waits until the caller
+// retreat gives the ring back if an enter that met obstacles has taken it.
+func (g *guard) retreat(obstacles uint32) {
+	if obstacles&isTaken == 0 {
+		g.leave()
+	}
+}
+
+// admit is the slow path of a post whose enter met obstacles. It waits until the caller
 // has the ring, or returns the error of the flag that forbids the post.
-func (g *guard) admit() error {
+func (g *guard) admit(obstacles uint32) error {
+	g.retreat(obstacles)
 	g.lock()
 	err := errorOf(g.flags.Load())
 	if err != nil {
@@ -106,7 +110,7 @@ func (g *guard) lock() {
 	// leave wakes nobody, so spin. That is brief: only the holder of the mutex gets here,
 	// and it waits for at most one post or poll.
 	const spins = 100
-	for i := 0; atomic.LoadUint32(&g.taken) != 0 || atomic.SwapUint32(&g.taken, 1) != 0; i++ {
+	for i := 0; atomic.LoadUint32(&g.taken) != 0 || atomic.SwapUint32(&g.taken, isTaken) != 0; i++ {
 		if i >= spins {
 			runtime.Gosched()
 		}

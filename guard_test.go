@@ -9,6 +9,14 @@ import (
 	"testing"
 )
 
+func tryEnter(g *guard) bool {
+	obstacles := g.enter()
+	if obstacles != 0 {
+		g.retreat(obstacles)
+	}
+	return obstacles == 0
+}
+
 func TestGuardAdmitsOneAtATime(t *testing.T) {
 	const callers, turns = 6, 5000
 	var g guard
@@ -29,7 +37,7 @@ func TestGuardAdmitsOneAtATime(t *testing.T) {
 					g.lock()
 					work(turn)
 					g.unlock()
-				case g.enter() || g.admit() == nil:
+				case tryEnter(&g) || g.admit(isTaken) == nil:
 					work(turn)
 					g.leave()
 				}
@@ -37,7 +45,7 @@ func TestGuardAdmitsOneAtATime(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if count != callers*turns || !g.enter() {
+	if count != callers*turns || !tryEnter(&g) {
 		t.Errorf("counted %d of %d; flags are %#x", count, callers*turns, g.flags.Load())
 	}
 }
@@ -46,7 +54,7 @@ func TestQuiesceWaitsForOneCallerAndTurnsAwayTheNext(t *testing.T) {
 	var g guard
 	var returned atomic.Bool
 	var wg sync.WaitGroup
-	if !g.enter() {
+	if !tryEnter(&g) {
 		t.Fatal("a new guard is not free")
 	}
 	wg.Go(func() {
@@ -63,12 +71,12 @@ func TestQuiesceWaitsForOneCallerAndTurnsAwayTheNext(t *testing.T) {
 		}
 	}
 	g.leave()
-	if g.enter() {
+	if tryEnter(&g) {
 		t.Fatal("a caller overtook quiesce")
 	}
 	wg.Wait()
 	for range 2 { // a refusal leaves the guard free
-		if err := g.admit(); !errors.Is(err, os.ErrClosed) {
+		if err := g.admit(g.enter()); !errors.Is(err, os.ErrClosed) {
 			t.Fatalf("admit = %v, want os.ErrClosed", err)
 		}
 	}

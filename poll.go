@@ -1,7 +1,6 @@
 package adverb
 
 import (
-	"cmp"
 	"os"
 
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -63,30 +62,32 @@ func (cq *CQ) EndPoll() {
 // step is the fast path that StartPoll and NextPoll share. They are small enough to be
 // inlined, so wc lies in the user's frame.
 func (cq *CQ) step(wc *verbs.WC, mode pollMode) error {
-	wcs := dma.Cast[[1]verbs.WC](wc)[:]
-	var n int
-	var err error
-	switch {
-	case !cq.enter():
-		n, err = cq.pollSlow(wcs, mode)
-	case cq.stale():
-		cq.leave()
-		n, err = cq.pollSlow(wcs, mode)
-	case len(cq.backlog) != 0, cq.readAhead():
-		backlog := cq.backlog
-		*wc = backlog[0]
-		cq.backlog = backlog[1:]
-		cq.leave()
-		return nil
-	default:
-		cq.leave()
-		n, err = cq.retry(wcs, mode)
+	if obstacles := cq.enter(); obstacles != 0 {
+		cq.retreat(obstacles)
+		return stepError(cq.pollSlow(asSlice(wc), mode))
 	}
-	if n != 0 {
-		return nil
+	if cq.stale() {
+		cq.leave()
+		return stepError(cq.pollSlow(asSlice(wc), mode))
 	}
-	*wc = verbs.WC{}
-	return cmp.Or(err, verbs.ErrEmpty)
+	if cq.given == len(cq.backlog) && !cq.readAhead() {
+		cq.leave()
+		return stepError(cq.retry(asSlice(wc), mode))
+	}
+	*wc = *dma.Index(cq.backlog, uint32(cq.given))
+	cq.given++
+	cq.leave()
+	return nil
+}
+
+func asSlice(wc *verbs.WC) []verbs.WC { return dma.Cast[[1]verbs.WC](wc)[:] }
+
+// stepError returns the error of a step whose poll gave n and err.
+func stepError(n int, err error) error {
+	if n == 0 && err == nil {
+		return verbs.ErrEmpty
+	}
+	return err
 }
 
 // readAhead fills the empty backlog from the ring, and reports whether it found anything.
@@ -94,10 +95,16 @@ func (cq *CQ) step(wc *verbs.WC, mode pollMode) error {
 // return one by value. So a batch decodes several at once.
 func (cq *CQ) readAhead() bool {
 	cq.backlog = cq.ahead[:cq.pollRing(cq.ahead)]
-	if cq.wall {
-		cq.convert(cq.backlog)
-	}
+	cq.given = 0
+	cq.convertMissed(cq.backlog)
 	return len(cq.backlog) != 0
+}
+
+// lock is the guard's, after which the backlog has only what is still to be delivered.
+func (cq *CQ) lock() {
+	cq.guard.lock()
+	cq.backlog = cq.backlog[cq.given:]
+	cq.given = 0
 }
 
 // pollSlow is the general path, which every kind of poll can take.
@@ -162,11 +169,12 @@ func (cq *CQ) takeLocked(wcs []verbs.WC, mode pollMode) (int, error) {
 	} else if n != 0 {
 		cq.setBacklogLocked(nil)
 	}
-	if len(cq.backlog) == 0 && !cq.dead {
-		n += cq.pollRing(wcs[n:])
-	}
 	if cq.wall {
 		cq.convert(wcs[:n])
+	}
+	if len(cq.backlog) == 0 && !cq.dead {
+		n += cq.pollRing(wcs[n:])
+		cq.convertMissed(wcs[:n])
 	}
 	return n, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/adverb-rdma/adverb/internal/client/provider"
+	"github.com/adverb-rdma/adverb/internal/client/provider/mlx5"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -20,6 +21,9 @@ const max24 = 1<<24 - 1
 type QP struct {
 	qp         provider.QP
 	send, recv workQueue
+	// On a ConnectX, qp points to mlx5. A post then has no pointer to follow.
+	isMLX5 bool
+	mlx5   mlx5.QP
 
 	pd      *PD
 	num     uint32
@@ -139,6 +143,7 @@ func (qp *QP) build() error {
 	if qp.qp, err = d.prov.NewQP(qp.spec()); err != nil {
 		return err
 	}
+	_, qp.isMLX5 = qp.qp.(*mlx5.QP)
 	if err := checkDispatch(qp.qp); err != nil {
 		return err
 	}
@@ -162,7 +167,7 @@ func (qp *QP) spec() provider.QPSpec {
 	spec := provider.QPSpec{
 		Cookie: qp.h.id, Device: d.id, Type: c.Type, PD: qp.pd.pd, SendCQ: c.SendCQ.ring, RecvCQ: c.RecvCQ.ring,
 		Link: qp.view.Load().port.Link, QPCaps: c.caps(),
-		Windows: c.Windows, DCKey: c.DC.Key, Streams: c.DC.Streams,
+		Home: &qp.mlx5, Windows: c.Windows, DCKey: c.DC.Key, Streams: c.DC.Streams,
 	}
 	if c.SRQ != nil {
 		spec.SRQ = c.SRQ.srq

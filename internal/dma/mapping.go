@@ -80,9 +80,10 @@ func (r *Register) RingUncached(value uint64) {
 // queue, starting at byte off and wrapping at its end. The caller makes sure
 // that they fit the register and that no one else writes to it meanwhile.
 func (r *Register) BlueFlame(queue []byte, off, blocks int) {
-	first := unsafe.Pointer(&queue[off])
-	blueFlame(r.p, unsafe.Pointer(unsafe.SliceData(queue)), off, len(queue), blocks)
-	if r.trap != nil {
-		r.trap(r.off, *(*uint64)(first))
-	}
+	blueFlame(r, unsafe.SliceData(queue), off, len(queue), blocks)
+}
+
+// trapBlueFlame is where blueFlame ends if the register has a trap. That leaves BlueFlame one call, so it is inlined.
+func trapBlueFlame(r *Register, queue *byte, off, _, _ int) {
+	r.trap(r.off, *(*uint64)(unsafe.Add(unsafe.Pointer(queue), off)))
 }

@@ -1,3 +1,4 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 // func ring(reg unsafe.Pointer, value uint64)
@@ -9,9 +10,10 @@ TEXT ·ring(SB), NOSPLIT, $0-16
 	SFENCE // the register before the unlock: flush the write-combining buffer
 	RET
 
-// func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int)
+// func blueFlame(r *Register, queue *byte, off, size, blocks int)
 TEXT ·blueFlame(SB), NOSPLIT, $0-40
-	MOVQ reg+0(FP), DI
+	MOVQ r+0(FP), BX
+	MOVQ Register_p(BX), DI
 	MOVQ queue+8(FP), SI
 	MOVQ off+16(FP), AX
 	MOVQ size+24(FP), DX
@@ -19,10 +21,15 @@ TEXT ·blueFlame(SB), NOSPLIT, $0-40
 	SFENCE // the doorbell record before the register
 
 block:
-	MOVOU 0(SI)(AX*1), X0
-	MOVOU 16(SI)(AX*1), X1
-	MOVOU 32(SI)(AX*1), X2
-	MOVOU 48(SI)(AX*1), X3
+	// The request has just been written in words. A wider load would wait until those reach the cache.
+	MOVQ 0(SI)(AX*1), X0
+	MOVHPS 8(SI)(AX*1), X0
+	MOVQ 16(SI)(AX*1), X1
+	MOVHPS 24(SI)(AX*1), X1
+	MOVQ 32(SI)(AX*1), X2
+	MOVHPS 40(SI)(AX*1), X2
+	MOVQ 48(SI)(AX*1), X3
+	MOVHPS 56(SI)(AX*1), X3
 	MOVOU X0, 0(DI)
 	MOVOU X1, 16(DI)
 	MOVOU X2, 32(DI)
@@ -38,4 +45,9 @@ block:
 
 done:
 	SFENCE // the register before the unlock: flush the write-combining buffer
+	CMPQ Register_trap(BX), $0
+	JNE  trapped
 	RET
+
+trapped:
+	JMP ·trapBlueFlame(SB)

@@ -1,3 +1,4 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 #define OSHLD $1
@@ -23,9 +24,10 @@ TEXT ·ring(SB), NOSPLIT, $0-16
 	DSB  ST // the register before the unlock: flush the write-combining buffer
 	RET
 
-// func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int)
+// func blueFlame(r *Register, queue *byte, off, size, blocks int)
 TEXT ·blueFlame(SB), NOSPLIT, $0-40
-	MOVD reg+0(FP), R0
+	MOVD r+0(FP), R6
+	MOVD Register_p(R6), R0
 	MOVD queue+8(FP), R1
 	MOVD off+16(FP), R2
 	MOVD size+24(FP), R3
@@ -43,4 +45,9 @@ block:
 	SUBS   $1, R4
 	BGT    block
 	DSB    ST // the register before the unlock: flush the write-combining buffer
+	MOVD   Register_trap(R6), R5
+	CBNZ   R5, trapped
 	RET
+
+trapped:
+	JMP ·trapBlueFlame(SB)

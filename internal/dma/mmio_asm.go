@@ -11,4 +11,4 @@ import "unsafe"
 func ring(reg unsafe.Pointer, value uint64)
 
 //go:noescape
-func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int)
+func blueFlame(r *Register, queue *byte, off, size, blocks int)

@@ -11,7 +11,10 @@ import (
 
 func ring(reg unsafe.Pointer, value uint64) { atomic.StoreUint64((*uint64)(reg), value) }
 
-func blueFlame(reg, queue unsafe.Pointer, off, size, blocks int) {
-	dst, src := unsafe.Slice((*byte)(reg), blocks*64), unsafe.Slice((*byte)(queue), size)
+func blueFlame(r *Register, queue *byte, off, size, blocks int) {
+	dst, src := unsafe.Slice((*byte)(r.p), blocks*64), unsafe.Slice(queue, size)
 	copy(dst[copy(dst, src[off:]):], src)
+	if r.trap != nil {
+		trapBlueFlame(r, queue, off, size, blocks)
+	}
 }

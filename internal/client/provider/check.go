@@ -105,8 +105,8 @@ func NewSendRules(spec *QPSpec, features verbs.Features) SendRules {
 // IsSimple reports whether wr is valid, has one of the operations in simple, and has Buf
 // as its only data. It is inlined, and spares most requests the call of Check.
 func IsSimple(wr *verbs.SendWR, simple OpSet) bool {
-	// The subtraction wraps for an empty Buf.
-	return len(wr.More)|len(wr.Inline) == 0 && wr.Buf.Len-1 < MaxSGELen && wr.Flags <= AllSendFlags &&
+	// A length above MaxSGELen has the sign bit.
+	return len(wr.More)|len(wr.Inline) == 0 && int32(wr.Buf.Len) > 0 && wr.Flags <= AllSendFlags &&
 		simple.Has(wr.Op)
 }
 

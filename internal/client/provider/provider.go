@@ -88,6 +88,8 @@ type CQSpec struct {
 	Depth, Vector int
 	Channel       int32
 	Stamps        Stamps
+	// Near is for a provider that has stamps, which gives each completion its own through it.
+	Near *clockpage.Near
 	// Wake, if set, makes the CQ's waiters poll again. A provider calls it when it has
 	// completions for which the kernel raises no event. It never blocks.
 	Wake func()
@@ -103,7 +105,7 @@ func (s *CQSpec) Init(depth int) uverbs.CQInit {
 //
 //	Poll(wcs []verbs.WC) int
 //
-// which consumes up to len(wcs) completions, and leaves their stamps raw.
+// which consumes up to len(wcs) completions.
 type CQ interface {
 	Object
 	Handle() uint32
@@ -135,6 +137,9 @@ type QPSpec struct {
 	SendCQ, RecvCQ CQ
 	SRQ            SRQ // SRQ is nil if the QP has its own receive queue.
 	uverbs.QPCaps
+
+	// Home is memory of the caller's for the new QP. A provider uses it if it has that provider's type.
+	Home QP
 
 	Windows bool   // Windows says that the QP may bind and invalidate memory windows.
 	DCKey   uint64 // DCKey is the key of a DC target.

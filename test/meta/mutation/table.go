@@ -70,8 +70,8 @@ var clockFaults = []fault{
 		test("verbs", "TestClockVectors"),
 	},
 	{
-		"a poll has a 64-bit product", "clock.go",
-		in(") refresh(", "(math.MaxUint64-clock.Frac)/uint64(clock.Mult)", "math.MaxUint64"),
+		"a poll has a 64-bit product", "internal/clockpage/near.go",
+		in(") Follow(", "(math.MaxUint64-clock.Frac)/uint64(clock.Mult)", "math.MaxUint64"),
 		test(".", "TestConverterAgreesWithClock"),
 	},
 	{
@@ -142,7 +142,7 @@ var lockFaults = []fault{
 	},
 	{
 		"a StartPoll that finds the page busy keeps the lock", "poll.go",
-		in(") step(", "case cq.stale():\n\t\tcq.leave()", "case cq.stale():\n\t\tif !cq.refresh() { return verbs.ErrClockBusy }; cq.leave()"),
+		in(") step(", "if cq.stale() {\n\t\tcq.leave()", "if cq.stale() {\n\t\tif !cq.refresh() { return verbs.ErrClockBusy }; cq.leave()"),
 		test(".", "TestFailedCallKeepsNoLock"),
 	},
 }
@@ -249,14 +249,14 @@ var barrierFaults = []fault{
 	{
 		"mlx5 writes the record before a send", mlx5 + "/send.go",
 		[]edit{
-			{") post(", "sq.commit(index+ahead, index)", "sq.nextBlock = index; sq.ledger.Commit(index + ahead)"},
+			{") post(", "sq.commit(head, index)", "sq.nextBlock = index; sq.ledger.Commit(head)"},
 			{") post(", "for i := range wrs {", "dma.Publish(sq.record, mellanox.BE32(uint32(uint16(sq.nextBlock)+uint16(len(wrs))))); for i := range wrs {"},
 		},
 		raced(mlx5, "TestRecordFollowsTheRequest"),
 	},
 	{
 		"mlx5 rings before it writes the record", mlx5 + "/send.go",
-		in(") post(", "sq.commit(index+ahead, index)", "sq.ledger.Commit(index + ahead); defer sq.commit(index+ahead, index)"),
+		in(") post(", "sq.commit(head, index)", "sq.ledger.Commit(head); defer sq.commit(head, index)"),
 		test(mlx5, "TestDoorbellFollowsTheRecord"),
 	},
 	{

@@ -24,8 +24,7 @@ func (sq *sendQueue) postAddressed(wrs []verbs.SendWR) (int, error) {
 			return sq.postAny(wrs)
 		}
 		op := &operations[wr.Op]
-		sq.enter(index, head, wr)
-		b := sq.block(index)
+		b := sq.enter(index, head, wr)
 		b[0][0] = sq.place(index) | (op.simple + mellanox.Pair(0, vectorSegments))
 		b[0][1] = flagsAndImm(wr, op) | sq.streamField(wr)
 		b[1] = vectorStart(dest)

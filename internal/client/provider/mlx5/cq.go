@@ -10,6 +10,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/client/provider"
 	"github.com/adverb-rdma/adverb/internal/client/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
+	"github.com/adverb-rdma/adverb/internal/clockpage"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -26,6 +27,7 @@ type CQ struct {
 	next   uint32 // next is the consumer index.
 	record record
 
+	near       *clockpage.Near
 	stampFlags verbs.WCFlags
 	stampMask  uint64 // stampMask is all ones if completions carry a stamp.
 
@@ -75,7 +77,7 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	cq := newCQ(newCQRing(&d.ctx.Space, spec.Depth, d.cacheLine()), d.records.alloc(), spec.Stamps)
+	cq := newCQ(newCQRing(&d.ctx.Space, spec.Depth, d.cacheLine()), d.records.alloc(), &spec)
 	cq.dev = d
 	cq.Ctx = d.ctx
 	cq.arm = arm
@@ -109,13 +111,13 @@ func (d *Device) NewCQ(spec provider.CQSpec) (provider.CQ, error) {
 	return cq, nil
 }
 
-func newCQ(ring cqRing, r record, stamps provider.Stamps) *CQ {
-	cq := &CQ{cqRing: ring, record: r}
-	if stamps != provider.NoStamps {
+func newCQ(ring cqRing, r record, spec *provider.CQSpec) *CQ {
+	cq := &CQ{cqRing: ring, record: r, near: spec.Near}
+	if spec.Stamps != provider.NoStamps {
 		cq.stampFlags = verbs.WCTicks
 		cq.stampMask = math.MaxUint64
 	}
-	if stamps == provider.RealTime {
+	if spec.Stamps == provider.RealTime {
 		cq.stampFlags |= verbs.WCRealTime
 	}
 	return cq

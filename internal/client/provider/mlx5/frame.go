@@ -158,7 +158,7 @@ func (cq *CQ) takeFrames(qp *QP, wcs []verbs.WC) int {
 	place := cq.next & (cq.size - 1)
 	requests = requests[:min(len(requests), len(wcs), int(cq.size-place))]
 	want := oldest<<16 | abi.MLX5_CQE_RESP_SEND<<4 | min(cq.next&cq.size, 1)
-	blank := verbs.WC{QPN: qp.QPN, Op: verbs.OpRecv, Flags: cq.stampFlags}
+	blank := verbs.WC{QPN: qp.QPN, Op: verbs.OpRecv}
 	wcs = wcs[:len(requests)]
 	n := 0
 	for at := place * cq.entrySize; n < len(wcs); at += cq.entrySize {
@@ -169,7 +169,7 @@ func (cq *CQ) takeFrames(qp *QP, wcs []verbs.WC) int {
 		wc := &wcs[n]
 		*wc = blank
 		wc.ID = requests[n].ID
-		wc.Stamp.Ticks = mellanox.BE64(e.Timestamp) & cq.stampMask
+		cq.near.Stamp(wc, cq.ticksOf(e), cq.stampFlags)
 		wc.Len = mellanox.BE32(e.ByteCnt)
 		describeFrame(wc, e)
 		want += 1 << 16

@@ -19,8 +19,7 @@ func (sq *sendQueue) postInline(wrs []verbs.SendWR) (int, error) {
 			return sq.postAny(wrs)
 		}
 		op := &operations[wr.Op]
-		sq.enter(index, head, wr)
-		b := sq.block(index)
+		b := sq.enter(index, head, wr)
 		b[0][1] = flagsAndImm(wr, op)
 		header := uint32(1)
 		if op.remote {

@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"slices"
 	"sync/atomic"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
@@ -16,7 +17,10 @@ import (
 // It is the fast path: its loop makes no call, and handles only successful sends, and
 // receives without immediate data on a QP that has no SRQ. At any other entry
 // it hands the rest of the batch to pollAny.
+//
+//go:nosplit
 func (cq *CQ) Poll(wcs []verbs.WC) int {
+	wcs = slices.Clip(wcs) // That frees the register of its capacity.
 	if cq.framers.Len() != 0 {
 		return cq.pollFrames(wcs)
 	}
@@ -47,7 +51,8 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 			return cq.pollAny(wcs, n)
 		}
 		*wc = verbs.WC{}
-		cq.describe(wc, e, qpn)
+		wc.QPN = qpn
+		cq.near.Stamp(wc, cq.ticksOf(e), cq.stampFlags)
 		counter := last >> 16
 		switch kind := uint8(last) >> 4; {
 		case kind == abi.MLX5_CQE_RESP_SEND && qp.plainRecvCQ == cq:
@@ -138,8 +143,8 @@ func (cq *CQ) decode(e *abi.CQE64, wc *verbs.WC) bool {
 	if qp == nil {
 		return false
 	}
-	*wc = verbs.WC{}
-	cq.describe(wc, e, qp.QPN)
+	*wc = verbs.WC{QPN: qp.QPN}
+	cq.near.Stamp(wc, cq.ticksOf(e), cq.stampFlags)
 	counter := uint32(mellanox.BE16(e.WQECounter))
 	kind := e.OpOwn >> 4
 	switch kind {
@@ -184,12 +189,8 @@ func (qp *QP) retireRecv(counter uint32, wc *verbs.WC) bool {
 	return qp.rq.ledger.RetireOne(counter, wc)
 }
 
-// describe adds what every CQE has: the QP's number and the stamp.
-func (cq *CQ) describe(wc *verbs.WC, e *abi.CQE64, qpn uint32) {
-	wc.QPN = qpn
-	wc.Flags = cq.stampFlags
-	wc.Stamp.Ticks = mellanox.BE64(e.Timestamp) & cq.stampMask
-}
+// ticksOf returns a CQE's stamp, or 0 if the CQ has none.
+func (cq *CQ) ticksOf(e *abi.CQE64) uint64 { return mellanox.BE64(e.Timestamp) & cq.stampMask }
 
 // describeSend adds the size of what a read or an atomic brought.
 func describeSend(wc *verbs.WC, e *abi.CQE64) {

@@ -24,8 +24,7 @@ const (
 	minSendBlocks = 4       // libmlx5 gives no connected QP fewer, so firmware may never have seen fewer.
 )
 
-// QP is a queue pair. It must stay within 480 bytes. Go's next size is 512, which would put the same
-// field of every QP in the same few sets of the cache.
+// QP is a queue pair.
 type QP struct {
 	// A poll finds this and the receives' ledger in one cache line.
 	plainRecvCQ *CQ // plainRecvCQ is recvCQ if the QP is connected and has no SRQ, and else nil.
@@ -160,7 +159,11 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 
 // newQP makes the rings of a QP that has no number and no doorbell yet.
 func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space *dma.Space, r record) *QP {
-	qp := &QP{
+	qp, _ := spec.Home.(*QP)
+	if qp == nil {
+		qp = new(QP)
+	}
+	*qp = QP{
 		sendCQ: spec.SendCQ.(*CQ), recvCQ: spec.RecvCQ.(*CQ), kind: spec.Type,
 		record: r, buf: space.Alloc(shape.sendOffset + shape.sendBlocks*blockSize),
 	}

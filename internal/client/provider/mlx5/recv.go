@@ -27,24 +27,22 @@ func (rq *recvQueue) init(ring []byte, shape *qpShape, record *uint32) {
 }
 
 // post is the fast path: it makes no call, and handles only receives of one piece for which
-// there is room. It leaves a list with any other to postAny, which starts again.
+// there is room, in slots of one segment. It leaves any other list to postAny, which starts again.
+//
+//go:nosplit
 func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
-	first, room := rq.ledger.Room()
-	if len(wrs) > room {
+	head, room := rq.ledger.Room()
+	if len(wrs) > room || rq.stride > 1 {
 		return rq.postAny(wrs)
 	}
-	head := first
 	for i := range wrs {
 		wr := &wrs[i]
 		if !provider.IsSimpleRecv(wr) {
 			return rq.postAny(wrs)
 		}
-		*dma.Index(rq.segments, head*rq.stride&rq.mask) = mellanox.DataSegment(wr.Buf)
+		*dma.Index(rq.segments, head&rq.mask) = mellanox.DataSegment(wr.Buf)
 		rq.ledger.At(head).ID = wr.ID
 		head++
-	}
-	for n := first; rq.stride > 1 && n != head; n++ {
-		*dma.Index(rq.segments, n*rq.stride&rq.mask+1) = mellanox.EndOfList()
 	}
 	rq.commit(head)
 	return len(wrs), nil
@@ -58,7 +56,11 @@ func (rq *recvQueue) postAny(wrs []verbs.RecvWR) (n int, err error) {
 			err = verbs.ErrQueueFull
 			break
 		}
-		if err = mellanox.WriteRecv(rq.segments[head*rq.stride&rq.mask:][:rq.stride], &wrs[n], rq.maxSGE); err != nil {
+		slot := rq.segments[head*rq.stride&rq.mask:][:rq.stride]
+		if len(slot) > 1 && provider.IsSimpleRecv(&wrs[n]) {
+			slot[0] = mellanox.DataSegment(wrs[n].Buf)
+			slot[1] = mellanox.EndOfList()
+		} else if err = mellanox.WriteRecv(slot, &wrs[n], rq.maxSGE); err != nil {
 			break
 		}
 		rq.ledger.At(head).ID = wrs[n].ID

@@ -11,6 +11,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/client/provider"
 	"github.com/adverb-rdma/adverb/internal/client/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
+	"github.com/adverb-rdma/adverb/internal/clockpage"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/internal/testutil/must"
 	"github.com/adverb-rdma/adverb/verbs"
@@ -56,7 +57,7 @@ func newRig(tb testing.TB, c rigConfig) *rig {
 	if c.wideCQEs {
 		entrySize = 128
 	}
-	r.cq = newCQ(newCQRing(&r.space, max(c.cqDepth, 7), entrySize), r.records.alloc(), c.stamps)
+	r.cq = newCQ(newCQRing(&r.space, max(c.cqDepth, 7), entrySize), r.records.alloc(), &provider.CQSpec{Stamps: c.stamps, Near: new(clockpage.Near)})
 	r.cq.num = 0xabcd
 	r.cq.arm = r.uar.Register(abi.MLX5_CQ_DOORBELL, 8)
 

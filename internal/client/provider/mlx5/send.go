@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"encoding/binary"
+	"slices"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/client/provider"
@@ -82,31 +83,24 @@ func (sq *sendQueue) init(ring []byte, depth int, rules provider.SendRules, reco
 }
 
 // post is the fast path: its loop makes no call, and handles only simple requests, which
-// take one block each. It leaves a list with any other to postAny, which starts again.
+// take one block each. It leaves a list with any other to postOther, which starts again.
 func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
 	head, room := sq.ledger.Room()
 	if uint(len(wrs)-1) >= uint(room) { // The list is empty, or does not fit.
 		return sq.postAny(wrs)
 	}
 	index := sq.nextBlock
-	ahead := head - index // A request's number stays so far ahead of its block's index.
 	for i := range wrs {
 		wr := &wrs[i]
 		if !provider.IsSimple(wr, sq.simple) {
-			switch inline := len(wr.Inline) != 0; {
-			case inline && sq.simple != 0:
-				return sq.postInline(wrs)
-			case !inline && sq.rules.Addressed:
-				return sq.postAddressed(wrs)
-			}
-			return sq.postAny(wrs)
+			return sq.postOther(slices.Clip(wrs)) // That frees the register of its capacity.
 		}
 		op := &operations[wr.Op]
-		sq.enter(index, index+ahead, wr)
-		b := sq.block(index)
+		b := sq.enter(index, head, wr)
 		b[0][0] = sq.place(index) | op.simple
 		b[0][1] = flagsAndImm(wr, op)
 		index++
+		head++
 		if op.remote {
 			b[1] = mellanox.RemoteSegment(&wr.Remote)
 			b[2] = mellanox.DataSegment(wr.Buf)
@@ -114,14 +108,32 @@ func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
 			b[1] = mellanox.DataSegment(wr.Buf)
 		}
 	}
-	sq.commit(index+ahead, index)
+	sq.commit(head, index)
 	last := (index - 1) & sq.mask
 	if db := sq.doorbell; len(wrs) == 1 && db.isFreeFor(1) {
 		db.nextHalf().BlueFlame(sq.bytes, int(last)*blockSize, 1)
 		return 1, nil
 	}
-	sq.doorbell.ring(sq, last, len(wrs) == 1, 1)
-	return len(wrs), nil
+	return sq.ringSimple(last, len(wrs))
+}
+
+// ringSimple ends a post of n simple requests. Apart, it saves post a register.
+//
+//go:noinline
+func (sq *sendQueue) ringSimple(last uint32, n int) (int, error) {
+	sq.doorbell.ring(sq, last, n == 1, 1)
+	return n, nil
+}
+
+// postOther chooses a path, by its first request, for a list that is not empty, and fits.
+func (sq *sendQueue) postOther(wrs []verbs.SendWR) (int, error) {
+	switch inline := len(wrs[0].Inline) != 0; {
+	case inline && sq.simple != 0:
+		return sq.postInline(wrs)
+	case !inline && sq.rules.Addressed:
+		return sq.postAddressed(wrs)
+	}
+	return sq.postAny(wrs)
 }
 
 // postAny is the general path, which handles every kind of request.
@@ -143,8 +155,8 @@ func (sq *sendQueue) postAny(wrs []verbs.SendWR) (n int, err error) {
 			break
 		}
 		size = written
-		sq.enter(index, head+uint32(n), wr)
-		sq.block(index)[0][0] = sq.place(index) | mellanox.Pair(uint32(operations[wr.Op].code), size)
+		b := sq.enter(index, head+uint32(n), wr)
+		b[0][0] = sq.place(index) | mellanox.Pair(uint32(operations[wr.Op].code), size)
 		index += blocksOf(size)
 	}
 	if n == 0 {
@@ -186,7 +198,7 @@ func (sq *sendQueue) write(index uint32, wr *verbs.SendWR) (size uint32, err err
 
 // place returns the first half of a control segment, but for its opcode and size.
 func (sq *sendQueue) place(index uint32) uint64 {
-	return mellanox.Pair(uint32(uint16(index))<<8, 0) | sq.qpnField
+	return mellanox.BE64(uint64(uint16(index))<<40) | sq.qpnField
 }
 
 // flagsAndImm returns the second half.
@@ -194,12 +206,11 @@ func flagsAndImm(wr *verbs.SendWR, op *operation) uint64 {
 	return controlFlags[wr.Flags] | mellanox.Pair(0, wr.Imm&op.immMask)
 }
 
-// enter notes that request number n starts at the block with that index.
-func (sq *sendQueue) enter(index, n uint32, wr *verbs.SendWR) {
-	r := sq.ledger.At(n)
-	r.ID = wr.ID
-	r.Op = wr.Op
-	r.Place = uint16(index & sq.mask)
+// enter notes that request number n starts at the block with that index, and returns the block.
+func (sq *sendQueue) enter(index, n uint32, wr *verbs.SendWR) *block {
+	place := index & sq.mask
+	*sq.ledger.At(n) = provider.Request{ID: wr.ID, Op: wr.Op, Place: uint16(place)}
+	return dma.Index(sq.blocks, place)
 }
 
 func (sq *sendQueue) block(index uint32) *block { return dma.Index(sq.blocks, index&sq.mask) }

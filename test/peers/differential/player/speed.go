@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"runtime"
 	"time"
 
@@ -39,10 +40,15 @@ var workloads = []workload{
 func (w workload) calls() int { return max(depth/w.batch, w.qps) }
 func (w workload) items() int { return w.calls() * w.batch }
 
+// order returns the turns of the QPs. In the order of their making they would not be cold: where an
+// allocator leaves equal gaps, as malloc does, the CPU fetches the next QP's memory ahead.
+func (w workload) order() []int { return rand.New(rand.NewPCG(0, 0)).Perm(w.qps) }
+
 // inTurn returns the QP of each call.
 func inTurn[QP any](qps []QP, w workload) (list []QP) {
+	order := w.order()
 	for i := range w.calls() {
-		list = append(list, qps[i%len(qps)])
+		list = append(list, qps[order[i%len(qps)]])
 	}
 	return list
 }
@@ -88,7 +94,7 @@ func (s side) finishSends() {
 	if s.inline || s.name == "dc" {
 		blocks = 2
 	}
-	for qp := range s.workload.qps {
+	for _, qp := range s.order() {
 		s.card.finishSends(qp, s.items()/s.workload.qps, blocks)
 	}
 	if len(s.lib.poll(s.workload.qps, false)) != s.workload.qps {
@@ -97,7 +103,7 @@ func (s side) finishSends() {
 }
 
 func (s side) deliver() {
-	for qp := range s.workload.qps {
+	for _, qp := range s.order() {
 		s.card.deliver(qp, s.items()/s.workload.qps)
 	}
 }

@@ -28,6 +28,8 @@ type bareQueues struct {
 	registers          [2]dma.Register
 	clock              abi.ClockInfo
 	sendIDs, recvIDs   [depth]uint64
+	ahead              [maxBatch]verbs.WC
+	given              uint32
 }
 
 // The rings have the sizes of the libraries'.
@@ -182,9 +184,38 @@ func (q *bareQueues) timePolls(wcs []verbs.WC, calls int) (_ time.Duration, sum 
 	return time.Since(start), sum
 }
 
-// timeSteps takes the lock for each completion, since any goroutine may call NextPoll at any time.
-// It is spared the copy that returns a completion by value.
-func (q *bareQueues) timeSteps(completions int) (time.Duration, uint64) {
-	var wcs [1]verbs.WC
-	return q.timePolls(wcs[:], completions)
+// step takes the lock for each completion, since any goroutine may call NextPoll at any time.
+//
+//go:noinline
+func (q *bareQueues) step(wc *verbs.WC) bool {
+	if !q.enter() || atomic.LoadUint32(&q.clock.Sign) != q.clockSeq {
+		return false
+	}
+	*wc = q.ahead[q.given%maxBatch]
+	q.given++
+	q.leave()
+	return true
+}
+
+// next returns a completion by value, as StartPoll and NextPoll must.
+func (q *bareQueues) next() (wc verbs.WC, ok bool) {
+	ok = q.step(&wc)
+	return
+}
+
+// timeSteps decodes a batch at once, which measures much faster than one by one.
+//
+//go:noinline
+func (q *bareQueues) timeSteps(completions int) (_ time.Duration, sum uint64) {
+	start := time.Now()
+	for range completions / maxBatch {
+		for range q.poll(q.ahead[:]) {
+			wc, ok := q.next()
+			if !ok {
+				panic("a bare step was refused")
+			}
+			sum += read(&wc)
+		}
+	}
+	return time.Since(start), sum
 }

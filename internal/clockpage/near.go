@@ -1,0 +1,35 @@
+package clockpage
+
+import (
+	"math"
+
+	"github.com/adverb-rdma/adverb/verbs"
+)
+
+// A Near converts the stamps that closely follow a snapshot, as most do, so cheaply that a provider
+// can do it while it decodes a CQE. The zero Near converts none.
+type Near struct {
+	// Missed says that a stamp was left raw. Whoever converts that one clears it.
+	Missed bool
+
+	span  uint64 // For so many cycles after the snapshot, 64-bit arithmetic is exact.
+	clock verbs.Clock
+}
+
+// Follow takes a snapshot, whose Mult must not be 0.
+func (n *Near) Follow(clock verbs.Clock) {
+	n.clock = clock
+	n.span = min((math.MaxUint64-clock.Frac)/uint64(clock.Mult), clock.Mask/2)
+}
+
+// Stamp gives wc its ticks and those flags, and its wall time if it can. It is inlined.
+func (n *Near) Stamp(wc *verbs.WC, ticks uint64, flags verbs.WCFlags) {
+	if ahead := (ticks - n.clock.Cycles) & n.clock.Mask; ahead < n.span {
+		wc.Stamp.UnixNano = int64(n.clock.Nsec + (ahead*uint64(n.clock.Mult)+n.clock.Frac)>>(n.clock.Shift&63))
+		flags |= verbs.WCTime
+	} else {
+		n.Missed = true
+	}
+	wc.Stamp.Ticks = ticks
+	wc.Flags = flags
+}
