@@ -1,8 +1,10 @@
 package dma
 
 import (
+	"bytes"
 	"hash/crc32"
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -14,6 +16,11 @@ func TestCRCAgreesWithTheStandardLibrary(t *testing.T) {
 		seed := uint32(start) * 0x9e3779b9
 		if got, want := c.Update(seed, data[start:]), crc32.Update(seed, crc32.IEEETable, data[start:]); got != want {
 			t.Fatalf("%d bytes give %#x, want %#x", len(data)-start, got, want)
+		}
+		to := make([]byte, len(data)+1)
+		if got, want := c.Copy(seed, to[start:], data[start:]), c.Update(seed, data[start:]); got != want ||
+			!bytes.Equal(to, slices.Concat(make([]byte, start), data[start:], []byte{0})) {
+			t.Fatalf("a copy of %d bytes gives %#x, want %#x, or has the wrong bytes", len(data)-start, got, want)
 		}
 	}
 }

@@ -4,6 +4,8 @@ package dma
 
 import "unsafe"
 
+const detectsRaces = false
+
 // Publish stores a word that another CPU or a device loads atomically, after
 // all earlier loads and stores. On amd64 a plain store does that, and the
 // compiler keeps stores in order; sync/atomic would add a locked instruction.

@@ -84,8 +84,7 @@ func (s *bareSocket) write(b *testing.B) func(n int) {
 			}
 			for group := 0; group < bareBurst && i < bursts; group++ {
 				for p := s.packets; len(p) > 0; p = p[barePacket:] {
-					copy(p[12:], s.nextPayload())
-					binary.LittleEndian.PutUint32(p[barePacket-4:], s.crc.Update(0, p[12:barePacket-4]))
+					binary.LittleEndian.PutUint32(p[barePacket-4:], s.crc.Copy(0, p[12:], s.nextPayload()))
 				}
 				must.Succeed(b, unix.Sendto(s.fd, s.packets, 0, s.peer))
 			}

@@ -193,8 +193,14 @@ func (p *Packet) Append(b []byte) []byte {
 	if p.Kind == CNP {
 		return p.appendCNP(b)
 	}
-	pad := -len(p.Payload) & 3
-	flags, psn := migReqBit|uint8(pad<<4), p.PSN
+	var zeros [3 + icrcLen]byte
+	return append(append(p.appendTransportHeaders(b), p.Payload...), zeros[:p.pad()+icrcLen]...)
+}
+
+func (p *Packet) pad() int { return -len(p.Payload) & 3 }
+
+func (p *Packet) appendTransportHeaders(b []byte) []byte {
+	flags, psn := migReqBit|uint8(p.pad()<<4), p.PSN
 	if p.Solicited {
 		flags |= solicitedBit
 	}
@@ -225,8 +231,7 @@ func (p *Packet) Append(b []byte) []byte {
 	if p.HasImm || p.Invalidate {
 		b = be.AppendUint32(b, p.Imm)
 	}
-	var zeros [3 + icrcLen]byte
-	return append(append(b, p.Payload...), zeros[:pad+icrcLen]...)
+	return b
 }
 
 func (p *Packet) appendCNP(b []byte) []byte {

@@ -3,6 +3,8 @@ package roce
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"math/bits"
+	"slices"
 	"sync"
 
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -12,19 +14,32 @@ import (
 // the fields that routers change set to ones. The zero Sealer is ready, and serves
 // one goroutine.
 type Sealer struct {
-	head [80]byte // It is kept here, since it would escape from a stack.
-	crc  dma.CRC
+	// head has leadLen zeros, and then the headers. It is kept here, since it would escape from a stack.
+	head     [leadLen + 8 + ipv6Len + udpLen + bthLen + dma.CRCBlock]byte
+	crc      dma.CRC
+	likelyID uint16 // Check tries this IPv4 ID first.
 }
 
-const ones = 0xff
+const (
+	ones    = 0xff
+	leadLen = 64
+)
 
-// begin returns the bytes that stand for InfiniBand's local header.
-func (s *Sealer) begin() []byte { return binary.BigEndian.AppendUint64(s.head[:0], 1<<64-1) }
+// begin returns the eight bytes of ones that stand for InfiniBand's local header. The first four
+// are inverted, in place of the register's first value.
+func (s *Sealer) begin() []byte {
+	return binary.BigEndian.AppendUint64(s.head[leadLen:leadLen], 1<<32-1)
+}
 
 // sum returns the ICRC of a datagram whose headers follow from its route.
 func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
+	return s.finish(s.beginRoute(r, id, len(datagram)), datagram)
+}
+
+// beginRoute is begin, and then the masked IP and UDP headers of a datagram of n bytes.
+func (s *Sealer) beginRoute(r *Route, id uint16, n int) []byte {
 	b := s.begin()
-	size := udpLen + len(datagram)
+	size := udpLen + n
 	if r.IsIPv4() {
 		b = append(b, 0x45, ones, byte((ipv4Len+size)>>8), byte(ipv4Len+size))
 		b = append(b, byte(id>>8), byte(id), 0x40, 0, ones, protoUDP, ones, ones)
@@ -33,8 +48,7 @@ func (s *Sealer) sum(r *Route, id uint16, datagram []byte) uint32 {
 		b = append(b, 0x6f, ones, ones, ones, byte(size>>8), byte(size), protoUDP, ones)
 		b = append(append(b, r.Src[:]...), r.Dst[:]...)
 	}
-	b = append(b, byte(r.SrcPort>>8), byte(r.SrcPort), Port>>8, Port&0xff, byte(size>>8), byte(size), ones, ones)
-	return s.finish(b, datagram)
+	return append(b, byte(r.SrcPort>>8), byte(r.SrcPort), Port>>8, Port&0xff, byte(size>>8), byte(size), ones, ones)
 }
 
 // sumOfFrame returns the ICRC of a datagram that came with its IP and UDP headers.
@@ -57,12 +71,35 @@ func (s *Sealer) sumOfFrame(headers, datagram []byte) uint32 {
 
 // finish adds a datagram to b, which holds its masked headers.
 func (s *Sealer) finish(b, datagram []byte) uint32 {
-	// Package crc32 is fast on multiples of 16 bytes, from 64 on.
-	start, body := len(b), datagram[:len(datagram)-icrcLen]
-	n := min(max(64, (start+bthLen+15)&^15)-start, len(body))
-	b = append(b, body[:n]...)
-	b[start+4] = ones // Switches change the congestion bits.
-	return s.crc.Update(crc32.ChecksumIEEE(b), body[n:])
+	body := datagram[:len(datagram)-icrcLen]
+	n := bthLen + (len(body)-bthLen)%dma.CRCBlock // That leaves whole blocks.
+	return s.crc.Update(s.sumOfStart(b, body[:n]), body[n:])
+}
+
+// sumOfStart returns the CRC of b, which came from begin, and of the start of a datagram.
+func (s *Sealer) sumOfStart(b, start []byte) uint32 {
+	bth := len(b)
+	b = append(b, start...)
+	b[bth+4] = ones // Switches change the congestion bits.
+	// Package crc32 is fast only on multiples of 16 bytes, from 64 on. Zeros leave a register of zeros as it is.
+	zeros := max(-len(b)&15, leadLen-len(b))
+	return crc32.Update(^uint32(0), crc32.IEEETable, s.head[leadLen-zeros:leadLen+len(b)])
+}
+
+// Append is p.Append and then Seal, but reads a long payload only once.
+func (s *Sealer) Append(b []byte, p *Packet, r *Route, id uint16) []byte {
+	start := len(b)
+	if len(p.Payload) < 4*dma.CRCBlock || p.pad() != 0 {
+		b = p.Append(b)
+		s.Seal(r, id, b[start:])
+		return b
+	}
+	size := p.Size()
+	b = p.appendTransportHeaders(slices.Grow(b, size))
+	sum := s.sumOfStart(s.beginRoute(r, id, size), b[start:])
+	payload := len(b)
+	b = b[:payload+len(p.Payload)]
+	return binary.LittleEndian.AppendUint32(b, s.crc.Copy(sum, b[payload:], p.Payload))
 }
 
 // Seal writes the ICRC of a datagram that Append made. id is the one that its
@@ -78,14 +115,22 @@ func (s *Sealer) Check(r *Route, datagram []byte) (id uint16, ok bool) {
 	if len(datagram) < bthLen+icrcLen || len(datagram) > MaxDatagram {
 		return 0, false
 	}
-	diff := s.sum(r, 0, datagram) ^ binary.LittleEndian.Uint32(datagram[len(datagram)-icrcLen:])
-	if diff == 0 || !r.IsIPv4() {
-		return 0, diff == 0
+	if r.IsIPv4() {
+		id = s.likelyID
 	}
-	// A CRC is linear: the ID added itself, times x^8 for each byte from there on.
-	const idOffset = 4
-	cause := multiply(diff, inversePowers()[ipv4Len-idOffset+udpLen+len(datagram)-icrcLen])
-	return uint16(cause<<8 | cause>>8&0xff), cause>>16 == 0
+	diff := s.sum(r, id, datagram) ^ binary.LittleEndian.Uint32(datagram[len(datagram)-icrcLen:])
+	if diff != 0 && r.IsIPv4() {
+		// A CRC is linear: the ID added itself, times x^8 for each byte from there on.
+		const idOffset = 4
+		cause := multiply(diff, inversePowers()[ipv4Len-idOffset+udpLen+len(datagram)-icrcLen])
+		id ^= bits.ReverseBytes16(uint16(cause))
+		diff = cause >> 16
+	}
+	s.likelyID = 0
+	if len(datagram) > 4*dma.CRCBlock { // Long packets mostly come in groups, whose IDs count up.
+		s.likelyID = id + 1
+	}
+	return id, diff == 0
 }
 
 // The polynomials below are reflected, as in package crc32: the top bit is x^0.

@@ -78,9 +78,8 @@ func (l *link) Send(f *fabric.Frame) {
 			at := len(b.bytes)
 			b.groups = append(b.groups, group{route: route, flow: flow, start: at, end: at, size: p.Size(), damage: damage})
 		}
-		b.bytes = p.Append(b.bytes)
 		g := &b.groups[len(b.groups)-1]
-		l.sealer.Seal(&route, uint16(g.count), b.bytes[g.end:]) // The packet is still in the CPU's cache.
+		b.bytes = l.sealer.Append(b.bytes, &p, &route, uint16(g.count))
 		g.end = len(b.bytes)
 		g.count++
 	}

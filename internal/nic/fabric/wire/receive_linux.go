@@ -25,7 +25,7 @@ type receiver struct {
 	// costs a second look at the socket, which delays a lone packet.
 	expect int
 	misses uint        // So many reads in a row found nothing.
-	bulk   atomic.Bool // The last batch began with many packets.
+	bulk   atomic.Bool // The last batch began with a group of long packets.
 }
 
 const (
@@ -99,7 +99,7 @@ func (l *link) readBatch(fd int, dst verbs.GID) bool {
 	sent.Load()
 	l.misses = 0
 	l.expect = min(2*n, slots)
-	l.bulk.Store(l.recv.headers[0].n > slotSize/4)
+	l.bulk.Store(l.recv.headers[0].n > roce.MaxDatagram)
 	for i := range n {
 		data := l.in[i*slotSize:][:l.recv.headers[i].n]
 		route, size := l.readRoute(i, len(data))
