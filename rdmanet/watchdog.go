@@ -92,8 +92,16 @@ func (c *Conn) tick() {
 	c.queue.requests = nil // Only traffic needs these two, and makes them again.
 	c.restTimer = nil
 	if w.keepAlive > 0 {
-		w.timer.Reset(max(w.keepAlive-w.silent, w.period))
+		w.timer.Reset(w.untilProbe())
 	}
+}
+
+// untilProbe returns how long the ticks stay suspended. That ends a little early, at a time that other
+// connections share, since waking the process costs several times more than a probe.
+func (w *watchdog) untilProbe() time.Duration {
+	const timesPerKeepAlive = 128
+	due := w.suspendedAt.Add(max(w.keepAlive-w.silent, w.period))
+	return due.Truncate(min(w.keepAlive/timesPerKeepAlive, w.period/2)).Sub(w.suspendedAt)
 }
 
 // blame returns how much of the last period counts against the peer. While its host answers on
