@@ -5,6 +5,7 @@ package supervise
 import (
 	"bytes"
 	"context"
+	"slices"
 	"testing"
 	"time"
 	"unsafe"
@@ -111,10 +112,48 @@ func TestFencedWriteSendsWhatAReadBrought(t *testing.T) {
 	}
 }
 
-func TestShortWriteToUnmappedMemoryFailsAloneInItsList(t *testing.T) {
+// Each list takes the CQ's ring further round, and ends in requests that have no CQE to take others along.
+func TestCompletionsOfOneAcknowledgementAllComeInOrder(t *testing.T) {
 	if !supervised(t) {
 		return
 	}
+	c := connect(t)
+	from, to := c.newMR(c.near), c.newMR(c.far)
+	for list := range 8 {
+		var wrs []verbs.SendWR
+		var want, got []uint64
+		for i := range listLen - 10 {
+			wr := write(from, to, 0, 0)
+			wr.ID = uint64(i)
+			if i%10 < list || i >= listLen-15 {
+				wr.Flags = verbs.Unsignaled
+			} else {
+				want = append(want, wr.ID)
+			}
+			wrs = append(wrs, wr)
+		}
+		must.Try(c.near.PostSend(wrs...))(t)
+		wcs := make([]verbs.WC, listLen)
+		for start := time.Now(); len(got) < len(want) && time.Since(start) < time.Minute; {
+			for _, wc := range wcs[:must.Try(c.near.Config().SendCQ.Poll(wcs))(t)] {
+				must.Succeed(t, wc.Err())
+				got = append(got, wc.ID)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Fatalf("list %d completed %v, want %v", list, got, want)
+		}
+	}
+}
+
+func TestWriteToUnmappedMemoryFailsAloneInItsList(t *testing.T) {
+	if supervised(t) {
+		failOneWrite(t, messageLen)
+		failOneWrite(t, 3<<12) // Each is several packets.
+	}
+}
+
+func failOneWrite(t *testing.T, size int) {
 	const bad, hole = 30, 1 << 15
 	c := connect(t)
 	from, to := c.newMR(c.near), c.newMR(c.far)
@@ -124,15 +163,16 @@ func TestShortWriteToUnmappedMemoryFailsAloneInItsList(t *testing.T) {
 	must.Try(unix.MmapPtr(empty, 0, unsafe.Pointer(&to.Bytes()[hole]), hole, unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED))(t)
 	var wrs []verbs.SendWR
 	for i := range listLen {
-		wrs = append(wrs, write(from, to, i*messageLen, i*messageLen))
+		at := i * messageLen
+		wrs = append(wrs, verbs.SendWR{Op: verbs.OpWrite, Buf: from.SGE(at, size), Remote: to.Remote(at, size)})
 	}
-	wrs[bad].Remote = to.Remote(hole, messageLen)
+	wrs[bad].Remote = to.Remote(hole, size)
 	must.Try(c.near.PostSend(wrs...))(t)
 	c.expect(bad, verbs.StatusSuccess)
 	c.expect(1, verbs.StatusRemoteAccess)
 	c.expect(listLen-bad-1, verbs.StatusFlushed)
 	want := make([]byte, hole)
-	copy(want, from.Bytes()[:bad*messageLen])
+	copy(want, from.Bytes()[:(bad-1)*messageLen+size])
 	if !bytes.Equal(to.Bytes()[:hole], want) {
 		t.Error("the bytes that landed are not those of the requests that succeeded")
 	}

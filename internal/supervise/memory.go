@@ -69,27 +69,27 @@ func (a *addressSpace) Publish(addr uint64, b []byte) error {
 
 // Scatter implements mem.Scatterer. The kernel pins pages for each remote range, so neighbours share
 // one. It copies the local ranges one by one, so each piece's last byte still comes after its others.
-func (a *addressSpace) Scatter(addr uint64, pieces []mem.Piece, data []byte) (stored int) {
+func (a *addressSpace) Scatter(addr uint64, pieces []mem.Piece) (stored int) {
 	var from [2 * mostScattered]unix.Iovec
 	var ranges [mostScattered]unix.RemoteIovec
 	pieces = pieces[:min(len(pieces), mostScattered)]
 	to := ranges[:0]
 	for i, p := range pieces {
-		from[2*i] = unix.Iovec{Base: &data[0], Len: uint64(p.Len - 1)}
-		from[2*i+1] = unix.Iovec{Base: &data[p.Len-1], Len: 1}
-		data = data[p.Len:]
-		if i > 0 && pieces[i-1].Off+uint64(pieces[i-1].Len) == p.Off {
-			to[len(to)-1].Len += p.Len
+		n := len(p.Data)
+		from[2*i] = unix.Iovec{Base: &p.Data[0], Len: uint64(n - 1)}
+		from[2*i+1] = unix.Iovec{Base: &p.Data[n-1], Len: 1}
+		if i > 0 && pieces[i-1].Off+uint64(len(pieces[i-1].Data)) == p.Off {
+			to[len(to)-1].Len += n
 		} else {
-			to = append(to, remote(addr+p.Off, p.Len))
+			to = append(to, remote(addr+p.Off, n))
 		}
 	}
 	if !a.exists() {
 		return 0
 	}
 	n, _ := unix.ProcessVMWritev(a.pid, from[:2*len(pieces)], to, 0)
-	for ; stored < len(pieces) && n >= pieces[stored].Len; stored++ {
-		n -= pieces[stored].Len
+	for ; stored < len(pieces) && n >= len(pieces[stored].Data); stored++ {
+		n -= len(pieces[stored].Data)
 	}
 	return stored
 }

@@ -178,9 +178,9 @@ func (q *DMAQueue) round() bool {
 	return true
 }
 
-// batchBudget is 64 short requests, whose receiver can then store them together. It is also
+// batchBudget is 128 short requests, whose receiver can then store them together. It is also
 // little enough that long ones are still in the cache when their receiver copies them.
-const batchBudget = 64 * costOfTurn
+const batchBudget = 128 * costOfTurn
 
 func (q *DMAQueue) sendBatch() {
 	d := q.device

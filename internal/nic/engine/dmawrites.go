@@ -10,57 +10,64 @@ import (
 // stored. A DMA queue stores them with one system call, before it deals with anything else. So they
 // still precede their acknowledgement, and any later message.
 type writeBatch struct {
-	qp       *QP // It is nil unless the packet in hand may join the batch.
-	rkey     uint32
-	firstPSN uint32
-	region   *mem.Region
-	pieces   []mem.Piece
-	data     []byte
+	qp     *QP // It is nil unless the packet in hand may join the batch.
+	rkey   uint32
+	region *mem.Region
+	pieces []mem.Piece
+	writes []batchedWrite // There is one for each piece.
 }
 
-const (
-	longestBatched = 1 << 10 // A longer WRITE's second copy would cost more than its own system call.
-	mostBatched    = 128
-)
+type batchedWrite struct {
+	psn    uint32
+	buffer *buffer
+}
 
-// isShortWrite reports whether an arrival is a WRITE of one packet, which takes no receive.
-func (a *arrival) isShortWrite() bool {
+const mostBatched = 128
+
+// isWholeWrite reports whether an arrival is all of a WRITE, which takes no receive.
+func (a *arrival) isWholeWrite() bool {
 	p := &a.packet
-	return p.Kind == roce.Write && p.Service == verbs.RC && p.First && p.Last && !p.HasImm &&
-		len(p.Payload) > 0 && len(p.Payload) <= longestBatched && p.Count() == 1
+	return p.Kind == roce.Write && p.Service == verbs.RC && p.First && p.Last && !p.HasImm && len(p.Payload) > 0
 }
 
 // prepareFor stores the batch, unless the arrival may join it.
 func (b *writeBatch) prepareFor(a *arrival) {
-	short := a.isShortWrite()
-	if short && a.qp == b.qp && a.packet.RKey == b.rkey && len(b.pieces) < mostBatched {
+	whole := a.isWholeWrite()
+	if whole && a.qp == b.qp && a.packet.RKey == b.rkey && len(b.pieces) < mostBatched {
 		return
 	}
 	b.store()
-	if short {
+	if whole {
 		b.qp = a.qp
 		b.rkey = a.packet.RKey
 	}
 }
 
-// add takes over a WRITE that has passed every check.
-func (b *writeBatch) add(p *roce.Packet, region *mem.Region, off uint64) {
-	if len(b.pieces) == 0 {
-		b.firstPSN = p.PSN
-		b.region = region
-	}
-	b.pieces = append(b.pieces, mem.Piece{Off: off, Len: len(p.Payload)})
-	b.data = append(b.data, p.Payload...)
+// add takes over a WRITE that has passed every check, and its buffer.
+func (b *writeBatch) add(a *arrival, region *mem.Region, off uint64) {
+	b.region = region
+	b.pieces = append(b.pieces, mem.Piece{Off: off, Data: a.packet.Payload})
+	b.writes = append(b.writes, batchedWrite{a.packet.PSN, a.buffer})
+	a.buffer = nil
 }
 
 // store empties the batch. If the memory refuses a WRITE, the QP refuses it too.
 func (b *writeBatch) store() {
-	if len(b.pieces) > 0 {
-		if stored, result := b.region.Scatter(b.pieces, b.data); result != mem.OK {
-			b.qp.unthrottled().(rewinder).refuseFrom(b.firstPSN+uint32(stored), outcomeOf(result, denied))
-		}
+	qp := b.qp
+	b.qp = nil
+	if len(b.pieces) == 0 {
+		return
 	}
-	*b = writeBatch{pieces: b.pieces[:0], data: b.data[:0]}
+	if stored, result := b.region.Scatter(b.pieces); result != mem.OK {
+		b.region.FaultAhead(b.pieces[stored].Off, uint32(len(b.pieces[stored].Data)))
+		qp.unthrottled().(rewinder).refuseFrom(b.writes[stored].psn, outcomeOf(result, denied))
+	}
+	for _, w := range b.writes {
+		w.buffer.free()
+	}
+	clear(b.pieces)
+	clear(b.writes)
+	*b = writeBatch{pieces: b.pieces[:0], writes: b.writes[:0]}
 }
 
 // A rewinder is a transport that can take back requests which it has not yet acknowledged.

@@ -7,9 +7,9 @@ package engine
 // access's result before it goes on. So data precedes its CQE, its event and its ACK, and an unmapped
 // buffer fails its own request.
 //
-// Short requests share their system calls. A sender takes up to 64 turns in a row, and reads a page at
-// a time of its WQEs and payloads. A receiver stores consecutive WRITEs of up to 1 KiB with one call,
-// before it acknowledges them. They land in order, each with its last byte last.
+// Requests share their system calls. A sender takes up to 128 turns in a row, and reads a page at a time
+// of its WQEs and short payloads. A receiver stores consecutive WRITEs with one call, before it
+// acknowledges them. They land in order, each with its last byte last. So do the CQEs of one ACK.
 //
 // While an access blocks:
 //

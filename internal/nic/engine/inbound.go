@@ -181,8 +181,8 @@ func (m *inbound) storeWrite(q *QP, p *roce.Packet) outcome {
 		return denied
 	case p.HasImm && !q.takeReceive():
 		return noReceive
-	case q.cfg.DMA != nil && q.cfg.DMA.writes.qp == q:
-		q.cfg.DMA.writes.add(p, region, off)
+	case q.cfg.DMA != nil && q.cfg.DMA.writes.qp == q && p.First: // Otherwise its start has come before.
+		q.cfg.DMA.writes.add(&q.cfg.DMA.inHand, region, off)
 		return served
 	}
 	off += uint64(m.received)

@@ -59,6 +59,7 @@ type Request struct {
 	Local func() verbs.Status
 
 	length     uint32
+	more       bool     // It becomes Completion.More.
 	first, end sequence // RC gives the request's packets these PSNs.
 }
 
@@ -77,6 +78,8 @@ type Completion struct {
 	Len    uint32
 	// PageFault says that the receive has not failed, and needs only to be posted again.
 	PageFault bool
+	// More says that the QP's next completion follows at once, so the card may write them together.
+	More bool
 
 	Inline []byte       // This data is to go in the CQE.
 	Packet *roce.Packet // It ended the message that was received, unless that is an Ethernet frame.

@@ -59,6 +59,9 @@ func (rc *reliable) receiveResponse(p *roce.Packet) {
 // acknowledge completes the sends and writes before limit. It stops at a read or an atomic,
 // and reports whether it met none.
 func (rc *reliable) acknowledge(limit sequence) bool {
+	if rc.cfg.DMA != nil {
+		rc.markRun(limit)
+	}
 	for rc.acked < limit {
 		r := rc.pending.at(0)
 		if r.Kind.WantsResponse() {
@@ -70,6 +73,24 @@ func (rc *reliable) acknowledge(limit sequence) bool {
 		}
 	}
 	return true
+}
+
+// markRun sets more in each request that acknowledge will complete, if a later one is signalled too.
+func (rc *reliable) markRun(limit sequence) {
+	var before *Request
+	for i := range rc.pending.n {
+		r := rc.pending.at(i)
+		if r.end > limit || !r.sends() || r.Kind.WantsResponse() {
+			return
+		}
+		if !r.Signaled {
+			continue
+		}
+		if before != nil {
+			before.more = true
+		}
+		before = r
+	}
 }
 
 func (rc *reliable) retireAcknowledged(inline []byte) {

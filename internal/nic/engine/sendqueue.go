@@ -163,6 +163,7 @@ func (q *QP) retire(at time.Duration, inline []byte) {
 		c := q.newCompletion(r.Tag, at)
 		c.Len = r.length
 		c.Inline = inline
+		c.More = r.more
 		q.queues.Complete(c)
 	}
 }

@@ -39,14 +39,14 @@ func (g *gated) Publish(addr uint64, b []byte) error {
 	return g.access(Foreign.Publish, addr, b)
 }
 
-func (g *gated) Scatter(addr uint64, pieces []Piece, data []byte) int {
+func (g *gated) Scatter(addr uint64, pieces []Piece) int {
 	g.emptyPrefetch()
 	s, ok := g.memory.(Scatterer)
 	if !ok || !g.gate.BeginAccess() {
 		return 0
 	}
 	defer g.gate.EndAccess()
-	return s.Scatter(addr, pieces, data)
+	return s.Scatter(addr, pieces)
 }
 
 func (g *gated) emptyPrefetch() {

@@ -3,7 +3,7 @@ package mem
 // A Prefetch keeps the pages that Fetch has read last from one client. A list of requests mostly
 // has its WQEs in one page and its short payloads in another, so two calls then read it all.
 //
-// Any other access to the client's memory empties it. So it never holds what is older than the last
+// Any access but a Fetch to the client's memory empties it. So it never holds what is older than the last
 // look at a doorbell record, or than the NIC's last write.
 type Prefetch struct {
 	pages  [2]prefetchedPage
@@ -31,10 +31,14 @@ func (r *Region) Fetch(off uint64, b []byte) Result {
 		copy(b, r.local[off:])
 		return OK
 	}
-	if g, ok := r.foreign.(*gated); ok && g.fetch(r.addr+off, b) {
+	switch g, ok := r.foreign.(*gated); {
+	case !ok:
+		return r.Read(off, b)
+	case g.fetch(r.addr+off, b):
 		return OK
+	default:
+		return resultOf(g.access(Foreign.Read, r.addr+off, b))
 	}
-	return r.Read(off, b)
 }
 
 // fetch fills b from a prefetched page, and reports whether it could.

@@ -1,6 +1,7 @@
 package connectx
 
 import (
+	"slices"
 	"syscall"
 
 	"github.com/adverb-rdma/adverb/internal/abi/mlx5"
@@ -54,6 +55,8 @@ type CQ struct {
 	consumed uint32 // This is the record's consumer index, as last read.
 
 	entry [2 * CQELen]byte // This holds the entry that is being written.
+	// held has CQEs that are counted as produced, and that the next entry takes along.
+	held []mem.Piece
 }
 
 func isCQSize(entries uint32) bool { return entries != 0 && isRingSize(entries, MaxCQEntries) }
@@ -125,19 +128,55 @@ func (q *CQ) push(wide, solicited bool) {
 	}
 	// The record is read only when its last reading leaves no room.
 	full := (q.produced-q.consumed)&indexMask >= q.entries && q.outstanding() >= q.entries
-	if full && !q.ignoreOverrun || !q.publish(wide) {
+	if full && !q.ignoreOverrun {
+		q.writeHeld()
+		q.Fail()
+		return
+	}
+	if !q.publish(wide) {
 		q.Fail()
 		return
 	}
 	q.Produced(q.produced, solicited)
 }
 
-func (q *CQ) publish(wide bool) bool {
+// hold is push for a CQE that another follows at once, where each write is a system call. It reports
+// false, and does nothing, if the CQE should be pushed.
+func (q *CQ) hold() bool {
+	const most = 64
+	crowded := (q.produced-q.consumed)&indexMask >= q.entries
+	if q.Failed || q.Armed || q.padded || crowded || len(q.held) == most || !q.ring.Scatters() {
+		return false
+	}
+	q.addHeld(q.advance())
+	return true
+}
+
+func (q *CQ) addHeld(end uint64) {
+	q.held = slices.Grow(q.held, 1)[:len(q.held)+1]
+	p := &q.held[len(q.held)-1] // Its previous user left bytes to reuse.
+	p.Off = end - CQELen
+	p.Data = append(p.Data[:0], q.entry[CQELen:]...)
+}
+
+func (q *CQ) writeHeld() bool {
+	_, result := q.ring.Scatter(q.held)
+	q.held = q.held[:0]
+	return result == mem.OK
+}
+
+// advance gives the CQE its owner bit and its entry, and returns where that ends in the ring.
+func (q *CQ) advance() uint64 {
 	if q.produced&q.entries != 0 {
 		q.entry[2*CQELen-1] |= mlx5.MLX5_CQE_OWNER_MASK
 	}
 	end := uint64(q.produced&(q.entries-1)+1) * uint64(q.entryLen)
 	q.produced++
+	return end
+}
+
+func (q *CQ) publish(wide bool) bool {
+	end := q.advance()
 	if q.padded && !wide {
 		clear(q.entry[:CQELen])
 		wide = true
@@ -145,6 +184,10 @@ func (q *CQ) publish(wide bool) bool {
 	// A ring need only start on 64 bytes, so the two halves may be on two pages.
 	if wide && q.ring.Write(end-2*CQELen, q.entry[:CQELen]) != mem.OK {
 		return false
+	}
+	if len(q.held) > 0 {
+		q.addHeld(end)
+		return q.writeHeld()
 	}
 	return q.ring.Publish(end-CQELen, q.entry[CQELen:]) == mem.OK
 }

@@ -53,6 +53,9 @@ func (q *QP) Complete(c *engine.Completion) {
 	if c.Recv {
 		describeArrival(cqe, c.Packet)
 	}
+	if c.More && cq.hold() {
+		return
+	}
 	wide := len(c.Inline) > CQELen/2
 	switch {
 	case wide:
