@@ -21,12 +21,12 @@ const max24 = 1<<24 - 1
 type QP struct {
 	qp         provider.QP
 	send, recv workQueue
+	num        uint32
 	// On a ConnectX, qp points to mlx5. A post then has no pointer to follow.
 	isMLX5 bool
 	mlx5   mlx5.QP
 
 	pd      *PD
-	num     uint32
 	config  *QPConfig              // It lies apart, so that the QPs of a busy program share fewer sets of the cache.
 	view    atomic.Pointer[qpView] // Only a holder of h.ctl replaces it.
 	lastWQE lastWQE

@@ -114,11 +114,15 @@ func connectMany(tb testing.TB, n int) (client *softnic.NIC, echoAll func()) {
 	l := must.Try((&rdmanet.ListenConfig{Device: server.Name()}).Listen(tb.Context(), "rdma", address))(tb)
 	defer l.Close()
 	conns, accepted := make([]net.Conn, n), make([]net.Conn, n)
+	tb.Cleanup(func() { // One for each would add half a KiB to its heap.
+		for i := 0; i < n && accepted[i] != nil; i++ {
+			accepted[i].Close()
+			conns[i].Close()
+		}
+	})
 	for i := range conns {
 		conns[i] = must.Try((&rdmanet.Dialer{Device: client.Name()}).Dial("rdma", address))(tb)
 		accepted[i] = must.Try(l.Accept())(tb)
-		tb.Cleanup(func() { conns[i].Close() })
-		tb.Cleanup(func() { accepted[i].Close() })
 	}
 	// Connections that stay idle must not be charged for the echoes' buffers.
 	startEchoes := sync.OnceFunc(func() {
