@@ -54,7 +54,7 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 	case behind > 0:
 		d.counters.Duplicates += uint64(behind)
 		rc.Counters.add(DuplicateRequests, behind)
-		rc.turns.rest = p.Part(behind, n)
+		rc.turns.rest.SetPart(p, behind, n)
 		p = &rc.turns.rest
 	}
 	if rc.state == verbs.StateRTR && !rc.established {

@@ -89,7 +89,9 @@ func (s socket) Send(f *fabric.Frame) {
 	default:
 	}
 	for i := range f.Count() {
-		if p := f.Packet.Part(i, i+1); len(to.buffer) < bufferPackets {
+		var p roce.Packet
+		p.SetPart(f.Packet, i, i+1)
+		if len(to.buffer) < bufferPackets {
 			to.buffer = append(to.buffer, fabric.Frame{Packet: p.Clone()})
 		} else {
 			to.dropped++

@@ -212,7 +212,7 @@ func (p *Port) enter(l *link, f *Frame, to *Port) {
 		for i := range f.Count() {
 			l.frame = *f
 			if f.Packet != nil {
-				l.single = f.Packet.Part(i, i+1)
+				l.single.SetPart(f.Packet, i, i+1)
 				l.frame.Packet = &l.single
 			}
 			p.applyFaults(l, &l.frame, to)

@@ -58,7 +58,7 @@ func (c *Card) sniff(t *FlowTable, f *fabric.Frame, sent bool) {
 		c.Steer(t, f.Ethernet)
 	case f.Packet != nil:
 		for i := range f.Count() {
-			s.packet = f.Packet.Part(i, i+1)
+			s.packet.SetPart(f.Packet, i, i+1)
 			if sent {
 				s.packet.Route = c.Engine.RouteAsSent(f.Packet)
 			}

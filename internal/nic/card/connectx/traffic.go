@@ -68,7 +68,8 @@ func (t *Traffic) AddBurst(p *roce.Packet, looped bool) {
 	}
 	// Only the first and the last packet of a burst differ from the others.
 	add := func(index, packets int) {
-		one := p.Part(index, index+1)
+		var one roce.Packet
+		one.SetPart(p, index, index+1)
 		size := one.FrameLen(nil) + one.Size()
 		t.RDMA.add(packets, size)
 		if !looped {

@@ -125,7 +125,8 @@ func TestOnlyRoCEForOurAddressIsDecoded(t *testing.T) {
 	}
 	a.Send(&fabric.Frame{Packet: &burst})
 	a.Send(&fabric.Frame{Packet: &burst, Damage: 1})
-	foreign := burst.Part(0, 1)
+	var foreign roce.Packet
+	foreign.SetPart(&burst, 0, 1)
 	foreign.Dst[15]++
 	a.Send(&fabric.Frame{Packet: &foreign})
 	a.Flush()

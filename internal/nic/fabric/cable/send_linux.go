@@ -47,7 +47,7 @@ func (c *Cable) Send(f *fabric.Frame) {
 		c.endFrame(start)
 	default:
 		for i := range f.Count() {
-			c.packet = f.Packet.Part(i, i+1)
+			c.packet.SetPart(f.Packet, i, i+1)
 			start := c.beginFrame()
 			c.queued = c.sealer.AppendSealed(c.queued, &c.packet)
 			c.endFrame(start)

@@ -54,7 +54,8 @@ func (c *Writer) Burst(burst *roce.Packet) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range burst.Count() {
-		p := burst.Part(i, i+1)
+		var p roce.Packet
+		p.SetPart(burst, i, i+1)
 		c.packet = p.Append(c.packet[:0])
 		c.sealer.Seal(&p.Route, 0, c.packet)
 		c.appendRecord(&p.Route, 0, c.packet)

@@ -140,7 +140,8 @@ func TestBurstSplitsIntoPackets(t *testing.T) {
 	var psns []uint32
 	var sizes []int
 	for i := range burst.Count() {
-		p := burst.Part(i, i+1)
+		var p Packet
+		p.SetPart(&burst, i, i+1)
 		opcodes, psns, sizes = append(opcodes, p.opcode()), append(psns, p.PSN), append(sizes, len(p.Payload))
 	}
 	if !slices.Equal(opcodes, []uint8{6, 7, 9}) || !slices.Equal(psns, []uint32{PSNMask, 0, 1}) || !slices.Equal(sizes, []int{256, 256, 88}) {

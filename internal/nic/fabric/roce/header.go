@@ -30,7 +30,7 @@ const (
 )
 
 // IsIPv4 reports whether the route is RoCEv2 over IPv4.
-func (r *Route) IsIPv4() bool { return r.DLID == 0 && r.Dst.Addr().Is4() }
+func (r *Route) IsIPv4() bool { return r.DLID == 0 && [12]byte(r.Dst[:12]) == [12]byte{10: 0xff, 0xff} }
 
 // PutGRH writes what a card puts at the start of a datagram's receive buffer,
 // and returns the part of b that it wrote: an IPv4 header takes only the last

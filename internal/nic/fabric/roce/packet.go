@@ -152,21 +152,21 @@ func (p *Packet) Longest() int {
 	return min(len(p.Payload), p.MTU)
 }
 
-// Part returns the packets of the burst in the range [from, to).
-func (p *Packet) Part(from, to int) Packet {
-	part := *p
-	if to < p.Count() {
-		part.Payload = part.Payload[:to*p.MTU]
-		part.Last = false
-		part.HasImm = false
-		part.Invalidate = false
-		part.Solicited = false
-		part.AckReq = false
+// SetPart makes p the packets of another burst in the range [from, to). To return them would cost
+// each packet two more copies.
+func (p *Packet) SetPart(burst *Packet, from, to int) {
+	*p = *burst
+	if end := to * p.MTU; p.MTU != 0 && end < len(p.Payload) {
+		p.Payload = p.Payload[:end]
+		p.Last = false
+		p.HasImm = false
+		p.Invalidate = false
+		p.Solicited = false
+		p.AckReq = false
 	}
-	part.Payload = part.Payload[from*p.MTU:]
-	part.First = p.First && from == 0
-	part.PSN = (p.PSN + uint32(from)) & PSNMask
-	return part
+	p.Payload = p.Payload[from*p.MTU:]
+	p.First = p.First && from == 0
+	p.PSN = (p.PSN + uint32(from)) & PSNMask
 }
 
 // Clone returns a copy that owns its payload.

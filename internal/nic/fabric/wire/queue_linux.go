@@ -72,11 +72,14 @@ func (l *link) Send(f *fabric.Frame) {
 		route.SrcPort = roce.Port
 	}
 	b := &l.filling
+	mayGroup := damage == 0 && l.gso.Load()
+	sameRoute := len(b.groups) > 0 && b.groups[len(b.groups)-1].route == route
+	var p roce.Packet
 	for i := range burst.Count() {
-		p := burst.Part(i, i+1)
-		if n := len(b.groups); n == 0 || !l.gso.Load() || damage != 0 || !b.groups[n-1].takes(&route, p.Size()) {
+		p.SetPart(burst, i, i+1)
+		if size := p.Size(); !mayGroup || i == 0 && !sameRoute || !b.groups[len(b.groups)-1].takes(size) {
 			at := len(b.bytes)
-			b.groups = append(b.groups, group{route: route, flow: flow, start: at, end: at, size: p.Size(), damage: damage})
+			b.groups = append(b.groups, group{route: route, flow: flow, start: at, end: at, size: size, damage: damage})
 		}
 		g := &b.groups[len(b.groups)-1]
 		b.bytes = l.sealer.Append(b.bytes, &p, &route, uint16(g.count))
@@ -89,11 +92,11 @@ func (l *link) Send(f *fabric.Frame) {
 	}
 }
 
-// takes reports whether a packet of size bytes can join the group.
-func (g *group) takes(route *roce.Route, size int) bool {
+// takes reports whether a packet of size bytes, and of its route, can join the group.
+func (g *group) takes(size int) bool {
 	length := g.end - g.start
 	hasRoom := g.count < maxGroupPackets && length+size <= maxGroupBytes
-	return hasRoom && length == g.size*g.count && size <= g.size && g.damage == 0 && g.route == *route
+	return hasRoom && length == g.size*g.count && size <= g.size && g.damage == 0
 }
 
 // packet returns the group's packet with that IPv4 ID.
