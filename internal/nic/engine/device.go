@@ -50,6 +50,7 @@ type Device struct {
 
 	attention  atomic.Bool // An empty poll has something to do.
 	emptyPolls atomic.Uint32
+	gaps       atomic.Uint32
 
 	mu sync.Mutex
 	locking

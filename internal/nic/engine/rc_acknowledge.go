@@ -138,6 +138,7 @@ func (rc *reliable) onNAK(syndrome uint8) {
 		rc.onRNR(syndrome &^ roce.SyndromeClass)
 	case syndrome == roce.NakSequence:
 		rc.Counters.add(SequenceNAKsReceived, 1)
+		rc.device.gaps.Add(1)
 		rc.onLoss()
 	case syndrome == roce.NakInvalidRequest:
 		rc.fail(verbs.StatusRemoteInvalidRequest)

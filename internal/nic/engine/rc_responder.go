@@ -43,6 +43,7 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 		d.counters.OutOfSequence += uint64(n)
 		rc.Counters.add(OutOfSequence, n)
 		if !rc.nakSent {
+			d.gaps.Add(1)
 			rc.nak(roce.NakSequence)
 		}
 		return

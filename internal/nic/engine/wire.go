@@ -126,3 +126,6 @@ func (d *Device) lockIfWireHas(queue bool) bool {
 // Polls returns a number that changes whenever a user's poll finds nothing, and so
 // reads the wire. It needs no lock.
 func (d *Device) Polls() uint32 { return d.emptyPolls.Load() }
+
+// Gaps returns a number that changes whenever a NAK for a lost packet is sent or received. It needs no lock.
+func (d *Device) Gaps() uint32 { return d.gaps.Load() }

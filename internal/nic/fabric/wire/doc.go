@@ -9,6 +9,7 @@ package wire
 //   - Before each timeout a request is sent again early, after a few round trips and at least 2 ms.
 //   - A long READ is asked for in pieces of up to 60 packets, so that the window paces responses too.
 //   - There is one acknowledgement for each batch that is received.
+//   - A NIC keeps looking for packets for 50 µs after long ones, and for 400 µs after a loss.
 //   - Packets go by GSO and GRO, or singly where the kernel refuses GSO.
 //   - The hop limit is that of the AH for UD, and 64 for a connection.
 //   - MigReq is set in every packet, as a card sets it on a QP with no alternate path. It is ignored on

@@ -31,6 +31,9 @@ type watcher struct {
 // batch would slow its sender.
 const linger = 50 * time.Microsecond
 
+// lingerAfterLoss is longer. A window is small then, so the link idles during each wake-up.
+const lingerAfterLoss = 400 * time.Microsecond
+
 // standByCheck is how long packets can wait after a user stops polling without
 // going to sleep on a CQ.
 const standByCheck = time.Millisecond
@@ -77,10 +80,13 @@ func (l *link) Serve(device *engine.Device) {
 				if l.polled(device, &polls) && !l.standBy(device, timer, &polls) {
 					return true
 				}
-				more := device.ReadWire()
-				if more && l.bulk.Load() {
-					lingerUntil = time.Now().Add(linger)
-				} else if !more && (lingerUntil.IsZero() || time.Now().After(lingerUntil)) {
+				gaps := device.Gaps()
+				switch more := device.ReadWire(); {
+				case device.Gaps() != gaps:
+					lingerFor(&lingerUntil, lingerAfterLoss)
+				case more && l.bulk.Load():
+					lingerFor(&lingerUntil, linger)
+				case !more && (lingerUntil.IsZero() || time.Now().After(lingerUntil)):
 					return false
 				}
 				if turn%4 == 0 { // A flood must not starve the device's users.
@@ -89,6 +95,12 @@ func (l *link) Serve(device *engine.Device) {
 			}
 		})
 	})
+}
+
+func lingerFor(until *time.Time, d time.Duration) {
+	if end := time.Now().Add(d); end.After(*until) {
+		*until = end
+	}
 }
 
 // polled reports whether users have been polling busily, with none asleep.
