@@ -53,13 +53,22 @@ func (h *host) newQP() *adverb.QP {
 	return qp
 }
 
+// check is inlined, unlike must.Succeed, whose calls would be a twentieth of a short send's time.
+func (h *host) check(err error) {
+	if err != nil {
+		h.tb.Fatal(err)
+	}
+}
+
 // poll spins until there are completions, which must be successes.
 func (h *host) poll(most int) []verbs.WC {
 	for {
 		n, err := h.cq.Poll(h.wcs[:most])
-		must.Succeed(h.tb, err)
+		h.check(err)
 		for i := range n {
-			must.Succeed(h.tb, h.wcs[i].Err())
+			if h.wcs[i].Status != verbs.StatusSuccess {
+				h.check(h.wcs[i].Err())
+			}
 		}
 		if n > 0 {
 			return h.wcs[:n]
@@ -67,12 +76,12 @@ func (h *host) poll(most int) []verbs.WC {
 	}
 }
 
-func (h *host) send(qp *adverb.QP, wr verbs.SendWR) {
-	_, err := qp.PostSend(wr)
-	must.Succeed(h.tb, err)
+func (h *host) send(qp *adverb.QP, wrs ...verbs.SendWR) {
+	_, err := qp.PostSend(wrs...)
+	h.check(err)
 }
 
 func (h *host) receive(qp *adverb.QP, size int) {
 	_, err := qp.PostRecv(verbs.RecvWR{Buf: h.mr.SGE(mib-size, size)})
-	must.Succeed(h.tb, err)
+	h.check(err)
 }

@@ -43,7 +43,7 @@ func (d *Device) Lock() { d.mu.Lock() }
 // then waits until the device's capture and trace have been written.
 func (d *Device) Unlock() {
 	r := &d.ownRun
-	if d.touched || len(r.devices) > 1 {
+	if slices.ContainsFunc(r.devices, (*Device).isTouched) {
 		r.work()
 	}
 	if !slices.ContainsFunc(r.devices, (*Device).hasDuties) {
@@ -74,6 +74,8 @@ func (d *Device) Inspect(read func()) {
 func (d *Device) Charge(n int) { d.run.budget -= n }
 
 func (d *Device) touch() { d.touched = true }
+
+func (d *Device) isTouched() bool { return d.touched }
 
 // tryLockPeer adds peer to the run, unless another goroutine has it locked.
 func (d *Device) tryLockPeer(peer *Device) bool {

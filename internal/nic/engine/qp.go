@@ -219,12 +219,12 @@ func (q *QP) wakeResponder() {
 	}
 }
 
-// isFromPeer reports whether a packet has the addresses of the QP's connection.
-func (q *QP) isFromPeer(p *roce.Packet) bool {
+// isFrom reports whether a packet's route has the addresses of the QP's connection.
+func (q *QP) isFrom(r *roce.Route) bool {
 	if q.Route.DLID != 0 {
-		return p.SLID == q.Route.DLID
+		return r.SLID == q.Route.DLID
 	}
-	return p.Src == q.Route.Dst && p.Dst == q.Route.Src
+	return r.Src == q.Route.Dst && r.Dst == q.Route.Src
 }
 
 // newPacket returns the scratch packet, addressed to the QP's peer.

@@ -32,7 +32,7 @@ func (*reliable) connected() bool { return true }
 
 func (rc *reliable) receive(p *roce.Packet) bool {
 	switch {
-	case !rc.isFromPeer(p):
+	case !rc.isFrom(&p.Route):
 		return false
 	case p.Kind.IsResponse():
 		rc.receiveResponse(p)

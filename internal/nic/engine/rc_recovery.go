@@ -75,7 +75,7 @@ func (rc *reliable) onProgress(n int) {
 	for rc.reads.n > 0 && *rc.reads.at(0) <= rc.acked {
 		rc.reads.drop()
 	}
-	rc.window = min(rc.window+max(n/packetsPerGrowth, 1), maxWindow)
+	rc.widenWindow(n)
 	rc.adaptProbeDelay()
 	rc.retries = rc.Retries
 	rc.rnrRetries = rc.RNRRetries
@@ -88,6 +88,10 @@ func (rc *reliable) onProgress(n int) {
 	if overtaken || rc.wantsSlot || rc.cursor < rc.pending.n || rc.state == verbs.StateSQD {
 		rc.Doorbell()
 	}
+}
+
+func (rc *reliable) widenWindow(acknowledged int) {
+	rc.window = min(rc.window+max(acknowledged/packetsPerGrowth, 1), maxWindow)
 }
 
 // adaptProbeDelay keeps the probe a few round trips away. After a probe there is no

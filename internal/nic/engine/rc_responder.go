@@ -62,6 +62,13 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 		rc.established = true
 		rc.queues.Event(verbs.EventCommEstablished)
 	}
+	if rc.takeInOrder(p) && !p.Kind.WantsResponse() && (p.AckReq || p.Last || rc.owesAck) {
+		rc.ack()
+	}
+}
+
+// takeInOrder serves or refuses a burst that has the expected PSN, and reports whether it served it.
+func (rc *reliable) takeInOrder(p *roce.Packet) bool {
 	rc.nakSent = false
 	var o outcome
 	if p.Kind.WantsResponse() {
@@ -74,6 +81,7 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 	} else if rc.Counters != nil {
 		rc.Counters.served(p)
 	}
+	return o == served
 }
 
 // onStored follows a burst of a send or a write that is in memory.
@@ -82,9 +90,6 @@ func (rc *reliable) onStored(p *roce.Packet) {
 	rc.storedPSN = rc.recvPSN - 1
 	if p.Last {
 		rc.msn++
-	}
-	if p.AckReq || p.Last || rc.owesAck {
-		rc.ack()
 	}
 }
 

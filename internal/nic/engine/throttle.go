@@ -37,7 +37,7 @@ func (d *Device) receiveCNP(p *roce.Packet) bool {
 		return false
 	}
 	q := d.qps.get(p.DestQP)
-	if q == nil || !q.mayReceive() || q.cfg.Service == Raw || q.transport.connected() && !q.isFromPeer(p) {
+	if q == nil || !q.mayReceive() || q.cfg.Service == Raw || q.transport.connected() && !q.isFrom(&p.Route) {
 		return false
 	}
 	d.counters.CNPs++

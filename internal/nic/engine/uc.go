@@ -46,7 +46,7 @@ func (*unreliable) answer() bool { return false }
 // receive drops a message that has a gap or a fault. Its receive then serves the next one.
 func (uc *unreliable) receive(p *roce.Packet) bool {
 	switch {
-	case !uc.isFromPeer(p):
+	case !uc.isFrom(&p.Route):
 		return false
 	case p.Kind != roce.Send && p.Kind != roce.Write:
 		uc.account(invalid)

@@ -34,7 +34,7 @@ func newXRCTarget(q *QP) transport {
 func (*xrcTarget) send() bool { return false }
 
 func (t *xrcTarget) receive(p *roce.Packet) bool {
-	if !t.isFromPeer(p) || p.Kind.IsResponse() {
+	if !t.isFrom(&p.Route) || p.Kind.IsResponse() {
 		return false
 	}
 	behind := roce.Distance(t.recvPSN, p.PSN)

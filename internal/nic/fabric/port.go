@@ -173,6 +173,16 @@ func (p *Port) findAnew(r *roce.Route) {
 	}
 }
 
+// Neighbour returns the NIC at the end of a route, if this port would hand it a packet of mtu bytes at
+// once and unrecorded. Otherwise it returns nil. That NIC's own port may still refuse it.
+func (p *Port) Neighbour(r *roce.Route, mtu int) NIC {
+	to := p.find(r).direct
+	if to == nil || p.down || p.tap != nil || len(p.blocked) > 0 || mtu > int(p.MTU()) {
+		return nil
+	}
+	return to.nic
+}
+
 // Send puts a frame on the link. Each receiver has it when Send returns, unless it is
 // lost, delayed or blocked.
 func (p *Port) Send(f *Frame) {

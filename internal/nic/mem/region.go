@@ -96,9 +96,9 @@ func (r *Region) Publish(off uint64, b []byte) Result {
 	if r.foreign != nil {
 		return resultOf(r.foreign.Publish(r.addr+off, b))
 	}
-	last := len(b) - 4
-	copy(r.local[off:], b[:last])
-	dma.Publish(dma.View[uint32](r.local[off+uint64(last):]), binary.NativeEndian.Uint32(b[last:]))
+	to, last := r.local[off:][:len(b)], len(b)-4
+	copy(to, b[:last])
+	dma.Publish(dma.Cast[uint32](&to[last]), binary.NativeEndian.Uint32(b[last:]))
 	return OK
 }
 

@@ -205,7 +205,7 @@ var badRequestFaults = []fault{
 var barrierFaults = []fault{
 	{
 		"the NIC writes the owner byte before the body", "internal/nic/mem/mem.go",
-		in("*Region) Publish(", "copy(r.local[off:], b[:last])", "defer copy(r.local[off:], b[:last])"),
+		in("*Region) Publish(", "copy(to, b[:last])", "defer copy(to, b[:last])"),
 		raced("internal/nic/mem", "TestPublishWritesTheLastWordLast"),
 	},
 	{
@@ -523,6 +523,11 @@ var dropFaults = []fault{
 
 // A waiter wakes when it should, and no sooner.
 var wakeFaults = []fault{
+	{
+		"the shortcut ignores the ACK's path", engine + "/shortcut.go",
+		in(") directPeer(", "nic.port.Neighbour(&far.Route, rc.MTU) != (*endpoint)(rc.device)", "false"),
+		test("test/system/transport", "TestShortcutChangesNothing"),
+	},
 	{
 		"SolicitedOnly is ignored", ".",
 		in(") arm(", "cq.config.SolicitedOnly", "false"),

@@ -197,6 +197,6 @@ func (q *QP) sendDoorbell() {
 	}
 	if uint16(counter) != q.sendRung {
 		q.sendRung = uint16(counter)
-		q.Engine.Doorbell()
+		q.Engine.UserDoorbell()
 	}
 }
