@@ -48,9 +48,9 @@ type Device struct {
 	port *fabric.Port
 	rank uint64 // Devices are locked in the order of their ranks.
 
-	attention  atomic.Bool // An empty poll has something to do.
-	emptyPolls atomic.Uint32
-	gaps       atomic.Uint32
+	attention atomic.Bool // An empty poll has something to do.
+	// These are its Activity.
+	emptyPolls, deferrals, gaps atomic.Uint32
 
 	mu sync.Mutex
 	locking

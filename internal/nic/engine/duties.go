@@ -75,4 +75,7 @@ func (d *Device) spoolsFull() bool { return slices.ContainsFunc(d.cfg.Spools, (*
 // Defer has f called once the device is unlocked, by whichever goroutine unlocks it.
 // That goroutine may work for another NIC, and may hold any lock that is taken before a
 // device's. So f must not block, nor wait for such a lock.
-func (d *Device) Defer(f func()) { d.deferred = append(d.deferred, f) }
+func (d *Device) Defer(f func()) {
+	d.deferred = append(d.deferred, f)
+	d.deferrals.Add(1)
+}

@@ -90,12 +90,29 @@ func (d *Device) setAlarm(next time.Duration) {
 }
 
 func (d *Device) onAlarm() {
+	if d.OnWire() && d.putOffAlarm() {
+		return
+	}
 	d.readBacklog()
 	d.Lock()
 	defer d.Unlock()
 	d.alarmAt = 0
 	d.expire()
 	d.touch()
+}
+
+// putOffAlarm sets the alarm again if it has rung too early, as it mostly does under traffic, and
+// reports whether it did. One more goroutine at the wire would only slow the others.
+func (d *Device) putOffAlarm() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	next := d.nextDeadline()
+	if next != 0 && next <= d.Now() {
+		return false
+	}
+	d.alarmAt = 0
+	d.setAlarm(next)
+	return true
 }
 
 // readBacklog reads what has waited on the wire, so that no peer is taken for silent because

@@ -123,9 +123,14 @@ func (d *Device) lockIfWireHas(queue bool) bool {
 	return true
 }
 
-// Polls returns a number that changes whenever a user's poll finds nothing, and so
-// reads the wire. It needs no lock.
-func (d *Device) Polls() uint32 { return d.emptyPolls.Load() }
+// Activity is counts that tell a wire how closely to watch its socket. They wrap.
+type Activity struct {
+	Polls  uint32 // A user's poll has found nothing, and so has read the wire.
+	Events uint32 // Something has been deferred, mostly to wake a user.
+	Gaps   uint32 // A NAK for a lost packet has been sent or received.
+}
 
-// Gaps returns a number that changes whenever a NAK for a lost packet is sent or received. It needs no lock.
-func (d *Device) Gaps() uint32 { return d.gaps.Load() }
+// Activity needs no lock.
+func (d *Device) Activity() Activity {
+	return Activity{d.emptyPolls.Load(), d.deferrals.Load(), d.gaps.Load()}
+}

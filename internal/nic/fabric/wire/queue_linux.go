@@ -27,6 +27,7 @@ type sendQueue struct {
 type backlog struct {
 	bytes  []byte
 	groups []group
+	heads  heads
 }
 
 // group is packets of one route and one size, of which the last may be shorter.
@@ -43,7 +44,7 @@ const (
 	maxGroupBytes   = 65507
 	maxGroupPackets = 64
 	// batchBytes is enough for one system call. The peer can start on it while we prepare the next.
-	batchBytes      = maxGroupBytes * 3 / 2
+	batchBytes      = 4 * maxGroupBytes
 	defaultHopLimit = 64
 )
 
@@ -73,11 +74,16 @@ func (l *link) Send(f *fabric.Frame) {
 	}
 	b := &l.filling
 	mayGroup := damage == 0 && l.gso.Load()
+	next := 0
+	if mayGroup && l.addHead(burst, &route, flow) {
+		next++
+	}
+	b.heads.notePacketFor(burst.DestQP)
 	sameRoute := len(b.groups) > 0 && b.groups[len(b.groups)-1].route == route
 	var p roce.Packet
-	for i := range burst.Count() {
+	for i := next; i < burst.Count(); i++ {
 		p.SetPart(burst, i, i+1)
-		if size := p.Size(); !mayGroup || i == 0 && !sameRoute || !b.groups[len(b.groups)-1].takes(size) {
+		if size := p.Size(); !mayGroup || i == next && !sameRoute || !b.endsWithRoomFor(size) {
 			at := len(b.bytes)
 			b.groups = append(b.groups, group{route: route, flow: flow, start: at, end: at, size: size, damage: damage})
 		}
@@ -92,11 +98,16 @@ func (l *link) Send(f *fabric.Frame) {
 	}
 }
 
-// takes reports whether a packet of size bytes, and of its route, can join the group.
-func (g *group) takes(size int) bool {
+func (b *backlog) emptied() backlog {
+	return backlog{bytes: b.bytes[:0], groups: b.groups[:0], heads: heads{later: b.heads.later[:0]}}
+}
+
+// endsWithRoomFor reports whether a packet of size bytes can join the last group, if it has that route.
+func (b *backlog) endsWithRoomFor(size int) bool {
+	g := &b.groups[len(b.groups)-1]
 	length := g.end - g.start
 	hasRoom := g.count < maxGroupPackets && length+size <= maxGroupBytes
-	return hasRoom && length == g.size*g.count && size <= g.size && g.damage == 0
+	return hasRoom && length == g.size*g.count && size <= g.size && g.damage == 0 && g.end == len(b.bytes)
 }
 
 // packet returns the group's packet with that IPv4 ID.
@@ -110,7 +121,7 @@ func (q *sendQueue) swap(spare backlog) backlog {
 	q.queueMu.Lock()
 	defer q.queueMu.Unlock()
 	filled := q.filling
-	q.filling = backlog{spare.bytes[:0], spare.groups[:0]}
+	q.filling = spare.emptied()
 	q.pending.Store(false)
 	q.full.Store(false)
 	return filled
@@ -125,7 +136,7 @@ func (q *sendQueue) giveBack(done backlog) (spare backlog) {
 		return done
 	}
 	spare = q.filling
-	q.filling = backlog{done.bytes[:0], done.groups[:0]}
+	q.filling = done.emptied()
 	return spare
 }
 

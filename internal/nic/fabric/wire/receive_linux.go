@@ -3,7 +3,6 @@ package wire
 import (
 	"encoding/binary"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -24,8 +23,7 @@ type receiver struct {
 	// expect is how many datagrams to ask for. Asking for more than there are
 	// costs a second look at the socket, which delays a lone packet.
 	expect int
-	misses uint        // So many reads in a row found nothing.
-	bulk   atomic.Bool // The last batch began with a group of long packets.
+	misses uint // So many reads in a row found nothing.
 }
 
 const (
@@ -99,7 +97,7 @@ func (l *link) readBatch(fd int, dst verbs.GID) bool {
 	sent.Load()
 	l.misses = 0
 	l.expect = min(2*n, slots)
-	l.bulk.Store(l.recv.headers[0].n > roce.MaxDatagram)
+	l.noteBatch(int(l.recv.headers[0].n))
 	for i := range n {
 		data := l.in[i*slotSize:][:l.recv.headers[i].n]
 		route, size := l.readRoute(i, len(data))

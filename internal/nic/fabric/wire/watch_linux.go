@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/adverb-rdma/adverb/internal/nic/engine"
+	"github.com/adverb-rdma/adverb/internal/nic/fabric/roce"
 )
 
 // watcher reads the socket while no user does.
@@ -25,6 +26,7 @@ type watcher struct {
 	wake    chan struct{} // It ends standBy.
 	stop    chan struct{}
 	running sync.WaitGroup
+	bulk    atomic.Uint32 // It counts the batches, in either direction, that had more than one long packet.
 }
 
 // linger is how long to go on looking after bulk data, since waking us for each
@@ -33,6 +35,12 @@ const linger = 50 * time.Microsecond
 
 // lingerAfterLoss is longer. A window is small then, so the link idles during each wake-up.
 const lingerAfterLoss = 400 * time.Microsecond
+
+// For so long after a loss, or after a user has neglected the socket, it is handed to no other.
+const (
+	keepAfterLoss    = 10 * time.Millisecond
+	keepAfterNeglect = 100 * time.Millisecond
+)
 
 // standByCheck is how long packets can wait after a user stops polling without
 // going to sleep on a CQ.
@@ -65,68 +73,120 @@ func (l *link) Awaited() {
 	}
 }
 
+// noteBatch follows a send or a read of so many bytes.
+func (l *link) noteBatch(n int) {
+	if n > roce.MaxDatagram {
+		l.bulk.Add(1)
+	}
+}
+
 func (l *link) Serve(device *engine.Device) {
 	l.running.Go(func() {
 		conn, err := l.epoll.SyscallConn()
 		if err != nil {
 			return // The link is closed already.
 		}
-		timer, polls := time.NewTimer(standByCheck), device.Polls()
-		defer timer.Stop()
+		w := &watch{link: l, device: device, timer: time.NewTimer(standByCheck), polls: device.Activity().Polls}
+		defer w.timer.Stop()
 		// Read parks between calls of the function, until the file is closed.
-		_ = conn.Read(func(uintptr) bool {
-			var lingerUntil time.Time
-			for turn := 1; ; turn++ {
-				if l.polled(device, &polls) && !l.standBy(device, timer, &polls) {
-					return true
-				}
-				gaps := device.Gaps()
-				switch more := device.ReadWire(); {
-				case device.Gaps() != gaps:
-					lingerFor(&lingerUntil, lingerAfterLoss)
-				case more && l.bulk.Load():
-					lingerFor(&lingerUntil, linger)
-				case !more && (lingerUntil.IsZero() || time.Now().After(lingerUntil)):
-					return false
-				}
-				if turn%4 == 0 { // A flood must not starve the device's users.
-					runtime.Gosched()
-				}
-			}
-		})
+		_ = conn.Read(func(uintptr) bool { return !w.read() })
 	})
 }
 
-func lingerFor(until *time.Time, d time.Duration) {
-	if end := time.Now().Add(d); end.After(*until) {
-		*until = end
-	}
+// A watch is the state of the watcher's goroutine.
+type watch struct {
+	*link
+	device *engine.Device
+	timer  *time.Timer
+	polls  uint32 // It is the device's count at the last look.
+
+	lingerUntil time.Time
+	timedOut    bool      // The last standBy ended with no user asleep.
+	keepUntil   time.Time // Until then, handOver does nothing.
 }
 
-// polled reports whether users have been polling busily, with none asleep.
-func (l *link) polled(device *engine.Device, last *uint32) bool {
-	const busy = 64 // A wait makes only a few polls before it sleeps.
-	now := device.Polls()
-	n := now - *last
-	*last = now
-	return !l.awaited.Swap(false) && n >= busy
-}
-
-// standBy leaves the socket to the pollers for as long as they keep at it. It reports
-// false if the link is closing.
-func (l *link) standBy(device *engine.Device, timer *time.Timer, polls *uint32) bool {
-	l.watchFor(0)
-	defer l.watchFor(unix.EPOLLIN)
-	for first := true; first || l.polled(device, polls); first = false {
-		timer.Reset(standByCheck)
-		select {
-		case <-timer.C:
-		case <-l.wake:
-		case <-l.stop:
+// read reads the socket until it is quiet. Like handOver and standBy, it reports false if the link is closing.
+func (w *watch) read() bool {
+	w.lingerUntil = time.Time{}
+	for turn := 1; ; turn++ {
+		if w.polled(0) && !w.standBy() {
 			return false
 		}
+		before, bulk := w.device.Activity(), w.bulk.Load()
+		more := w.device.ReadWire()
+		switch after := w.device.Activity(); {
+		case after.Gaps != before.Gaps:
+			putOff(&w.lingerUntil, lingerAfterLoss)
+			putOff(&w.keepUntil, keepAfterLoss)
+		case w.bulk.Load() != bulk:
+			putOff(&w.lingerUntil, linger)
+			// A guest, or a program in another process, is woken too, but never polls this socket.
+			if userIsAbout := after != before && after.Polls != 0; userIsAbout && !w.handOver() {
+				return false
+			}
+		case !more && (w.lingerUntil.IsZero() || time.Now().After(w.lingerUntil)):
+			return true
+		}
+		if turn%8 == 0 { // A flood must not starve the device's users.
+			runtime.Gosched()
+		}
+	}
+}
+
+// putOff makes sure that a deadline is at least that far away.
+func putOff(deadline *time.Time, wait time.Duration) {
+	if end := time.Now().Add(wait); end.After(*deadline) {
+		*deadline = end
+	}
+}
+
+// handOver leaves bulk data to a user who has just polled or been woken. Two goroutines that share that
+// work mostly wait for each other. If the user leaves packets lying, the watcher keeps the socket for long.
+func (w *watch) handOver() bool {
+	select {
+	case <-w.wake: // It is stale, unless awaited is set too.
+	default:
+	}
+	if w.awaited.Load() || time.Now().Before(w.keepUntil) {
+		return true
+	}
+	if !w.standBy() {
+		return false
+	}
+	if w.timedOut && w.device.ReadWire() {
+		putOff(&w.keepUntil, keepAfterNeglect)
 	}
 	return true
+}
+
+// polled reports whether users have been busy, with none asleep. They have moved so many batches of
+// bulk data since the last look, each of which takes as long as many polls.
+func (w *watch) polled(batches uint32) bool {
+	const busy, pollsPerBatch = 64, 16 // A wait makes only a few polls before it sleeps.
+	now := w.device.Activity().Polls
+	n := now - w.polls
+	w.polls = now
+	return !w.awaited.Swap(false) && n+pollsPerBatch*batches >= busy
+}
+
+// standBy leaves the socket to the users for as long as they keep at it.
+func (w *watch) standBy() bool {
+	w.watchFor(0)
+	defer w.watchFor(unix.EPOLLIN)
+	for {
+		bulk := w.bulk.Load()
+		w.timer.Reset(standByCheck)
+		select {
+		case <-w.timer.C:
+		case <-w.wake:
+		case <-w.stop:
+			return false
+		}
+		w.timedOut = !w.awaited.Load()
+		if !w.polled(w.bulk.Load() - bulk) {
+			return true
+		}
+	}
 }
 
 func (l *link) watchFor(events uint32) {

@@ -87,6 +87,32 @@ func TestBurstsArriveWithAndWithoutGSO(t *testing.T) {
 	}
 }
 
+func TestFirstPacketsShareAGroupAndOvertakeNoneOfTheirQP(t *testing.T) {
+	l, peer, route := pair(t)
+	const mtu, packets = 256, 3
+	payload := bytes.Repeat([]byte{7}, packets*mtu)
+	qps := []uint32{1, 2, 1, 3, 4, 2, 5, 6, 7, 8, 9, 10}
+	sent := map[uint32]uint32{}
+	for _, qp := range qps {
+		l.Send(&fabric.Frame{Packet: &roce.Packet{
+			Route: route, Kind: roce.Write, First: true, Last: true, DestQP: qp, PSN: sent[qp], Payload: payload, MTU: mtu,
+		}})
+		sent[qp] += packets
+	}
+	l.Flush()
+	received := map[uint32]uint32{}
+	for i := range packets * len(qps) {
+		p, id := next(t, peer, route)
+		if p.PSN != received[p.DestQP] || !bytes.Equal(p.Payload, payload[:mtu]) {
+			t.Fatalf("QP %d got PSN %d with %d bytes, want PSN %d", p.DestQP, p.PSN, len(p.Payload), received[p.DestQP])
+		}
+		if i < mostHeads && (!p.First || int(id) != i) {
+			t.Fatalf("packet %d has ID %d, and First is %v", i, id, p.First)
+		}
+		received[p.DestQP]++
+	}
+}
+
 // firstPort is above the ports that Linux hands out.
 const firstPort = 61000
 
