@@ -141,19 +141,20 @@ func putOff(deadline *time.Time, wait time.Duration) {
 }
 
 // handOver leaves bulk data to a user who has just polled or been woken. Two goroutines that share that
-// work mostly wait for each other. If the user leaves packets lying, the watcher keeps the socket for long.
+// work mostly wait for each other. If the user soon leaves packets lying, the watcher keeps the socket for long.
 func (w *watch) handOver() bool {
 	select {
 	case <-w.wake: // It is stale, unless awaited is set too.
 	default:
 	}
-	if w.awaited.Load() || time.Now().Before(w.keepUntil) {
+	start := time.Now()
+	if w.awaited.Load() || start.Before(w.keepUntil) {
 		return true
 	}
 	if !w.standBy() {
 		return false
 	}
-	if w.timedOut && w.device.ReadWire() {
+	if w.timedOut && time.Since(start) < 4*standByCheck && w.device.ReadWire() {
 		putOff(&w.keepUntil, keepAfterNeglect)
 	}
 	return true
