@@ -52,12 +52,18 @@ func (rs *results) median(r row) metrics {
 
 func (r row) isSpeed() bool { return strings.HasPrefix(r.figure, "speed/") }
 
-// targetCell gives the target, and whether a figure misses it.
-func (r row) targetCell(figure float64) string {
+func (r row) misses(figure float64) bool {
+	return r.isSpeed() && figure < r.target || !r.isSpeed() && figure > r.target
+}
+
+// targetCell gives the target, and whether a run misses it.
+func (r row) targetCell(m metrics) string {
 	switch {
 	case r.target == 0:
 		return ""
-	case r.isSpeed() && figure < r.target, !r.isSpeed() && figure > r.target:
+	case r.misses(m[r.figure]) && m[r.bare] != 0 && r.misses(m[r.bare]):
+		return fmt.Sprintf("%g, **missed**, as by the bare loop", r.target)
+	case r.misses(m[r.figure]):
 		return fmt.Sprintf("%g, **missed**", r.target)
 	}
 	return fmt.Sprint(r.target)
@@ -95,10 +101,10 @@ func (rs *results) tables() (string, error) {
 			case m == nil:
 				return "", fmt.Errorf("benchmark %s gave no %s; run it with -v to see what it lacks", r.benchmark, r.figure)
 			case t.baseline == "":
-				fmt.Fprintf(&text, "| %s | %.3g | %s |\n", r.work, figure, r.targetCell(figure))
+				fmt.Fprintf(&text, "| %s | %.3g | %s |\n", r.work, figure, r.targetCell(m))
 			default:
 				fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %s |\n", r.work, timeCell(m[r.ours]), timeCell(m[r.baseline]),
-					r.ratioCell(figure), r.targetCell(figure), r.ratioCell(m[r.bare]))
+					r.ratioCell(figure), r.targetCell(m), r.ratioCell(m[r.bare]))
 			}
 		}
 		text.WriteString("\n")
