@@ -20,6 +20,8 @@ const (
 	yieldEvery = 8
 	maxBackoff = 64
 	restTime   = time.Millisecond
+	// So many polls prolong a rest, since a pump that wakes only to rest again slows a busy caller.
+	pollsPerRest = 4
 )
 
 // polling records who takes the completions.
@@ -27,6 +29,7 @@ type polling struct {
 	pumping bool // The pump has the CQ, and nobody else may poll.
 	resting bool // The pump leaves the CQ to the callers.
 	wanted  bool // A caller has polled, or would have, since the pump last looked.
+	polls   uint8
 
 	restTimer *time.Timer // It is nil while the connection is idle.
 }
@@ -84,6 +87,10 @@ func (c *Conn) spin(ready func() bool) bool {
 
 func (c *Conn) poll() {
 	c.wanted = true
+	c.polls++
+	if c.resting && c.restTimer != nil && c.polls%pollsPerRest == 0 {
+		c.restTimer.Reset(restTime)
+	}
 	if c.pumping || c.cause != nil {
 		return
 	}

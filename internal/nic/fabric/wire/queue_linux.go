@@ -44,7 +44,7 @@ const (
 	maxGroupBytes   = 65507
 	maxGroupPackets = 64
 	// batchBytes is enough for one system call. The peer can start on it while we prepare the next.
-	batchBytes      = 6 * maxGroupBytes
+	batchBytes      = 8 * maxGroupBytes
 	defaultHopLimit = 64
 )
 

@@ -25,6 +25,7 @@ type watcher struct {
 	awaited atomic.Bool   // A user has gone to sleep since the last look.
 	wake    chan struct{} // It ends standBy.
 	stop    chan struct{}
+	timer   *time.Timer // It ends a wait in standBy. It costs nothing otherwise.
 	running sync.WaitGroup
 	bulk    atomic.Uint32 // It counts the batches, in either direction, that had more than one long packet.
 }
@@ -60,6 +61,7 @@ func (l *link) initWatcher() (err error) {
 	}
 	l.epoll = os.NewFile(uintptr(l.epollFD), "epoll")
 	l.wake = make(chan struct{}, 1)
+	l.timer = time.NewTimer(standByCheck)
 	l.stop = make(chan struct{})
 	return nil
 }
@@ -75,8 +77,10 @@ func (l *link) Awaited() {
 
 // noteBatch follows a send or a read of so many bytes.
 func (l *link) noteBatch(n int) {
-	if n > roce.MaxDatagram {
-		l.bulk.Add(1)
+	// Users who move so many batches in each check are busy, and the watcher need not wake to see that.
+	const busy = 3
+	if n > roce.MaxDatagram && l.bulk.Add(1)%busy == 0 {
+		l.timer.Reset(standByCheck)
 	}
 }
 
@@ -86,8 +90,7 @@ func (l *link) Serve(device *engine.Device) {
 		if err != nil {
 			return // The link is closed already.
 		}
-		w := &watch{link: l, device: device, timer: time.NewTimer(standByCheck), polls: device.Activity().Polls}
-		defer w.timer.Stop()
+		w := &watch{link: l, device: device, polls: device.Activity().Polls}
 		// Read parks between calls of the function, until the file is closed.
 		_ = conn.Read(func(uintptr) bool { return !w.read() })
 	})
@@ -97,7 +100,6 @@ func (l *link) Serve(device *engine.Device) {
 type watch struct {
 	*link
 	device *engine.Device
-	timer  *time.Timer
 	polls  uint32 // It is the device's count at the last look.
 
 	lingerUntil time.Time
@@ -109,7 +111,7 @@ type watch struct {
 func (w *watch) read() bool {
 	w.lingerUntil = time.Time{}
 	for turn := 1; ; turn++ {
-		if w.polled(0) && !w.standBy() {
+		if w.polled() && !w.standBy() {
 			return false
 		}
 		before, bulk := w.device.Activity(), w.bulk.Load()
@@ -160,14 +162,13 @@ func (w *watch) handOver() bool {
 	return true
 }
 
-// polled reports whether users have been busy, with none asleep. They have moved so many batches of
-// bulk data since the last look, each of which takes as long as many polls.
-func (w *watch) polled(batches uint32) bool {
-	const busy, pollsPerBatch = 64, 16 // A wait makes only a few polls before it sleeps.
+// polled reports whether users have been polling busily, with none asleep.
+func (w *watch) polled() bool {
+	const busy = 64 // A wait makes only a few polls before it sleeps.
 	now := w.device.Activity().Polls
 	n := now - w.polls
 	w.polls = now
-	return !w.awaited.Swap(false) && n+pollsPerBatch*batches >= busy
+	return !w.awaited.Swap(false) && n >= busy
 }
 
 // standBy leaves the socket to the users for as long as they keep at it.
@@ -175,7 +176,6 @@ func (w *watch) standBy() bool {
 	w.watchFor(0)
 	defer w.watchFor(unix.EPOLLIN)
 	for {
-		bulk := w.bulk.Load()
 		w.timer.Reset(standByCheck)
 		select {
 		case <-w.timer.C:
@@ -184,7 +184,7 @@ func (w *watch) standBy() bool {
 			return false
 		}
 		w.timedOut = !w.awaited.Load()
-		if !w.polled(w.bulk.Load() - bulk) {
+		if !w.polled() {
 			return true
 		}
 	}
