@@ -35,11 +35,12 @@ func (cq *CQ) Poll(wcs []verbs.WC) int {
 		dma.FromDevice()
 	}
 	for n := range ready {
-		e := cq.entry(cq.next)
+		index := cq.next
+		e := cq.entry(index)
 		wc := &ready[n]
 		// This load needs no barrier: either loads keep their order, or it is a second look.
 		last := mellanox.BE32(atomic.LoadUint32(lastWord(e)))
-		if !cq.isReady(last, cq.next) {
+		if !cq.isReady(last, index) {
 			if n != 0 {
 				cq.publish()
 			}
