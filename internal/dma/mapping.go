@@ -84,6 +84,8 @@ func (r *Register) BlueFlame(queue []byte, off, blocks int) {
 }
 
 // trapBlueFlame is where blueFlame ends if the register has a trap. That leaves BlueFlame one call, so it is inlined.
+//
+//nolint:unused // The assembly jumps to it.
 func trapBlueFlame(r *Register, queue *byte, off, _, _ int) {
 	r.trap(r.off, *(*uint64)(unsafe.Add(unsafe.Pointer(queue), off)))
 }

@@ -10,7 +10,7 @@ type run struct{ pattern, rest string }
 
 var runs = []run{
 	{"Speed/65", "-benchtime 1x ./test/peers/differential -sampling 20s"},
-	{"^Benchmark(Send64|Write1MiB|IdleQPs|TwoPairs|Conn|HTTP2|WireLatency64|WireWrite.*|Wire1000QPs)$", "-count 3 ./test/bench"},
+	{"^Benchmark(Send64|Write1MiB|IdleQPs|TwoPairs|Conn|HTTP2|WireLatency64|WireWrite.*|Wire1000QPs)$", "-count 5 ./test/bench"},
 	{"RunIdleQPs", "-benchtime 3x ./test/bench"},
 	{"IdleConnections", "-benchtime 1x ./test/bench"},
 	{"^Benchmark(WritesBesideRelease|Idle)$", "-benchtime 5x ./test/peers/stock"},
