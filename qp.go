@@ -22,7 +22,7 @@ type QP struct {
 	qp         provider.QP
 	send, recv workQueue
 	num        uint32
-	// On a ConnectX, qp points to mlx5. A post then has no pointer to follow.
+	// On a ConnectX, qp points to mlx5, unless it is a DC target. A post then has no pointer to follow.
 	isMLX5 bool
 	mlx5   mlx5.QP
 
@@ -143,7 +143,7 @@ func (qp *QP) build() error {
 	if qp.qp, err = d.prov.NewQP(qp.spec()); err != nil {
 		return err
 	}
-	_, qp.isMLX5 = qp.qp.(*mlx5.QP)
+	qp.isMLX5 = qp.qp == provider.QP(&qp.mlx5)
 	if err := checkDispatch(qp.qp); err != nil {
 		return err
 	}

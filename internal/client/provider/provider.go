@@ -138,7 +138,7 @@ type QPSpec struct {
 	SRQ            SRQ // SRQ is nil if the QP has its own receive queue.
 	uverbs.QPCaps
 
-	// Home is memory of the caller's for the new QP. A provider uses it if it has that provider's type.
+	// Home is memory of the caller's for the new QP. A provider may use it if it has that provider's type.
 	Home QP
 
 	Windows bool   // Windows says that the QP may bind and invalidate memory windows.

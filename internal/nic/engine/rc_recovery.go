@@ -75,10 +75,7 @@ func (rc *reliable) onProgress(n int) {
 	for rc.reads.n > 0 && *rc.reads.at(0) <= rc.acked {
 		rc.reads.drop()
 	}
-	rc.widenWindow(n)
-	rc.adaptProbeDelay()
-	rc.retries = rc.Retries
-	rc.rnrRetries = rc.RNRRetries
+	rc.creditAcknowledged(n)
 	rc.rewound = false
 	rc.backoff = 0
 	rc.probes = 0
@@ -90,8 +87,12 @@ func (rc *reliable) onProgress(n int) {
 	}
 }
 
-func (rc *reliable) widenWindow(acknowledged int) {
-	rc.window = min(rc.window+max(acknowledged/packetsPerGrowth, 1), maxWindow)
+// creditAcknowledged widens the window for n packets, and gives the QP all its retries again.
+func (rc *reliable) creditAcknowledged(n int) {
+	rc.window = min(rc.window+max(n/packetsPerGrowth, 1), maxWindow)
+	rc.adaptProbeDelay()
+	rc.retries = rc.Retries
+	rc.rnrRetries = rc.RNRRetries
 }
 
 // adaptProbeDelay keeps the probe a few round trips away. After a probe there is no

@@ -70,8 +70,7 @@ func (rc *reliable) sendDirectly(r *Request) bool {
 		rc.next = r.end
 		rc.highest = r.end
 		rc.sendPSN = far.recvPSN
-		rc.widenWindow(1)
-		rc.adaptProbeDelay()
+		rc.creditAcknowledged(1)
 		rc.retire(rc.stampAfter(far, p), nil)
 	}
 	return true

@@ -107,7 +107,7 @@ func (d *Device) putOffAlarm() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	next := d.nextDeadline()
-	if next != 0 && next <= d.Now() {
+	if d.closed || next != 0 && next <= d.Now() {
 		return false
 	}
 	d.alarmAt = 0

@@ -177,7 +177,7 @@ func (p *Port) findAnew(r *roce.Route) {
 // once and unrecorded. Otherwise it returns nil. That NIC's own port may still refuse it.
 func (p *Port) Neighbour(r *roce.Route, mtu int) NIC {
 	to := p.find(r).direct
-	if to == nil || p.down || p.tap != nil || len(p.blocked) > 0 || mtu > int(p.MTU()) {
+	if to == nil || p.down || p.closed.Load() || p.tap != nil || len(p.blocked) > 0 || mtu > int(p.MTU()) {
 		return nil
 	}
 	return to.nic

@@ -113,6 +113,32 @@ func TestFirstPacketsShareAGroupAndOvertakeNoneOfTheirQP(t *testing.T) {
 	}
 }
 
+// A UC sender's polls are never empty, so it never reads the socket.
+func TestOnlyASenderThatReadsKeepsTheWatcherAway(t *testing.T) {
+	for _, reads := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			l, _, route := pair(t)
+			for range 20 {
+				time.Sleep(standByCheck / 10)
+				l.Send(&fabric.Frame{Packet: &roce.Packet{Route: route, Kind: roce.Send, Payload: make([]byte, 8192), MTU: 4096}})
+				l.Flush()
+				if reads {
+					l.Receive(true)
+				}
+			}
+			woken := false
+			select {
+			case <-l.timer.C:
+				woken = true
+			default:
+			}
+			if woken == reads {
+				t.Errorf("the sender reads: %v, and the watcher is woken: %v", reads, woken)
+			}
+		})
+	}
+}
+
 // firstPort is above the ports that Linux hands out.
 const firstPort = 61000
 
