@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"time"
 	"unsafe"
@@ -39,7 +40,7 @@ type extras interface {
 
 // frameMemory lies at one address in every process, since libmlx5 reads each frame's header.
 var frameMemory = func() []byte {
-	const at, size = 0x5a5a_0000_0000, 1 << 16
+	const at, size = 0x5a5a << (bits.UintSize / 2), 1 << 16
 	p := must.Get(unix.MmapPtr(-1, 0, unsafe.Add(nil, at), size, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_FIXED_NOREPLACE))
 	return unsafe.Slice((*byte)(p), size)
