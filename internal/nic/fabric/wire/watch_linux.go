@@ -77,10 +77,10 @@ func (l *link) Awaited() {
 
 // noteBatch follows a send or a read of so many bytes.
 func (l *link) noteBatch(n int) {
-	// Users who move so many batches in each check, and keep the socket empty, are busy. The watcher
+	// Users who move so many batches in each check, and keep up with the socket, are busy. The watcher
 	// need not wake to see that.
 	const busy = 3
-	if n > roce.MaxDatagram && l.bulk.Add(1)%busy == 0 && l.drained.Swap(false) {
+	if n > roce.MaxDatagram && l.bulk.Add(1)%busy == 0 && l.keptUp.Swap(false) {
 		l.timer.Reset(standByCheck)
 	}
 }
