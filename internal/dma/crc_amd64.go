@@ -6,16 +6,13 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// A CRC updates IEEE CRC-32s. It serves one goroutine.
+// A CRC computes IEEE CRC-32s. It serves one goroutine.
 //
 // Package crc32 multiplies 128 bits at a time unless the CPU has AVX-512. Many
 // without it can do 256, which halves the largest cost of a packet.
 type CRC struct {
 	folded [CRCBlock]byte // A local variable would escape to the heap.
 }
-
-// CRCBlock is how many bytes a CRC takes in one step.
-const CRCBlock = 128
 
 var (
 	canFold = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && !cpu.X86.HasAVX512VPCLMULQDQ && hasWideCLMUL()
@@ -32,38 +29,32 @@ func powerOfX(n int) uint64 {
 	return uint64(v) << 1
 }
 
-// Update is crc32.Update with the IEEE table. It is fastest on a multiple of CRCBlock.
-func (c *CRC) Update(crc uint32, b []byte) uint32 {
-	if canFold && len(b) >= 4*CRCBlock {
-		whole := len(b) &^ (CRCBlock - 1)
-		crc = c.updateBlocks(crc, b[:whole], nil)
-		b = b[whole:]
+// Sum returns the CRC of head and then body, from a register of zeros. Unless copyTo is nil, it copies
+// body there, and sums that copy. It is fastest on a head of one block and a body of whole ones.
+func (c *CRC) Sum(head, body, copyTo []byte) uint32 {
+	whole := len(body) &^ (CRCBlock - 1)
+	if !canFold || len(head) != CRCBlock || whole == 0 {
+		return plainSum(head, body, copyTo)
 	}
-	return crc32.Update(crc, crc32.IEEETable, b)
-}
-
-// Copy copies b to the start of to, and is Update of that copy. While the CPU multiplies, a copy is free.
-func (c *CRC) Copy(crc uint32, to, b []byte) uint32 {
-	to = to[:len(b)]
-	if canFold && len(b) >= 4*CRCBlock && !detectsRaces { // The race detector cannot see into assembly.
-		whole := len(b) &^ (CRCBlock - 1)
-		crc = c.updateBlocks(crc, b[:whole], &to[0])
-		to = to[whole:]
-		b = b[whole:]
+	var to *byte
+	switch {
+	case copyTo == nil:
+	case detectsRaces: // The detector cannot see into assembly.
+		body = copyTo[:copy(copyTo[:len(body)], body)]
+		copyTo = nil
+	default:
+		to = &copyTo[:len(body)][0] // While the CPU multiplies, a copy is free.
+		copyTo = copyTo[whole:]
 	}
-	return c.Update(crc, to[:copy(to, b)])
+	fold(&c.folded, (*[CRCBlock]byte)(head), body[:whole], &foldFactors, to)
+	return plainSum(c.folded[:], body[whole:], copyTo)
 }
 
-func (c *CRC) updateBlocks(crc uint32, b []byte, copyTo *byte) uint32 {
-	fold(&c.folded, b, ^crc, &foldFactors, copyTo)
-	return crc32.Update(^uint32(0), crc32.IEEETable, c.folded[:])
-}
-
-// fold reduces b, of at least two blocks, to one block that gives the same CRC
-// from a zero register as b does from state. It copies b too, unless copyTo is nil.
+// fold reduces a first block and the whole blocks of b to one that has the same CRC. It copies b too,
+// unless copyTo is nil.
 //
 //go:noescape
-func fold(to *[CRCBlock]byte, b []byte, state uint32, factors *[2]uint64, copyTo *byte)
+func fold(to, first *[CRCBlock]byte, b []byte, factors *[2]uint64, copyTo *byte)
 
 // hasWideCLMUL reports VPCLMULQDQ, which package cpu does only along with AVX-512.
 func hasWideCLMUL() bool

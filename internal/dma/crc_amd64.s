@@ -10,45 +10,34 @@
 	VMOVDQU off(SI), Y \
 	VMOVDQU Y, off(BX)
 
-// func fold(to *[128]byte, b []byte, state uint32, factors *[2]uint64, copyTo *byte)
+// func fold(to, first *[128]byte, b []byte, factors *[2]uint64, copyTo *byte)
 TEXT ·fold(SB), NOSPLIT, $0-56
 	MOVQ           to+0(FP), DI
-	MOVQ           b_base+8(FP), SI
-	MOVQ           b_len+16(FP), CX
-	MOVL           state+32(FP), AX
+	MOVQ           first+8(FP), AX
+	MOVQ           b_base+16(FP), SI
+	MOVQ           b_len+24(FP), CX
 	MOVQ           factors+40(FP), DX
-	VBROADCASTI128 (DX), Y4
-	VMOVD          AX, X6
-	SUBQ           $128, CX
 	MOVQ           copyTo+48(FP), BX
+	VBROADCASTI128 (DX), Y4
+	VMOVDQU        0(AX), Y0
+	VMOVDQU        32(AX), Y1
+	VMOVDQU        64(AX), Y2
+	VMOVDQU        96(AX), Y3
 	TESTQ          BX, BX
-	JNZ            copy
-	VPXOR          0(SI), Y6, Y0
-	VMOVDQU        32(SI), Y1
-	VMOVDQU        64(SI), Y2
-	VMOVDQU        96(SI), Y3
+	JNZ            copyBlock
 
 block:
-	ADDQ $128, SI
 	FOLD(0(SI), Y0)
 	FOLD(32(SI), Y1)
 	FOLD(64(SI), Y2)
 	FOLD(96(SI), Y3)
+	ADDQ $128, SI
 	SUBQ $128, CX
 	JG   block
 	JMP  done
 
-copy:
-	// Each byte is loaded once, so the CRC is that of the copy even if the source is changing.
-	COPY(0, Y0)
-	COPY(32, Y1)
-	COPY(64, Y2)
-	COPY(96, Y3)
-	VPXOR Y6, Y0, Y0
-
 copyBlock:
-	ADDQ $128, SI
-	ADDQ $128, BX
+	// Each byte is loaded once, so the CRC is that of the copy even if the source is changing.
 	COPY(0, Y6)
 	COPY(32, Y7)
 	COPY(64, Y8)
@@ -57,6 +46,8 @@ copyBlock:
 	FOLD(Y7, Y1)
 	FOLD(Y8, Y2)
 	FOLD(Y9, Y3)
+	ADDQ $128, SI
+	ADDQ $128, BX
 	SUBQ $128, CX
 	JG   copyBlock
 

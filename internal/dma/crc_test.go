@@ -13,28 +13,27 @@ func TestCRCAgreesWithTheStandardLibrary(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	var c CRC
 	for start := range len(data) + 1 {
-		seed := uint32(start) * 0x9e3779b9
-		if got, want := c.Update(seed, data[start:]), crc32.Update(seed, crc32.IEEETable, data[start:]); got != want {
-			t.Fatalf("%d bytes give %#x, want %#x", len(data)-start, got, want)
-		}
-		to := make([]byte, len(data)+1)
-		if got, want := c.Copy(seed, to[start:], data[start:]), c.Update(seed, data[start:]); got != want ||
-			!bytes.Equal(to, slices.Concat(make([]byte, start), data[start:], []byte{0})) {
-			t.Fatalf("a copy of %d bytes gives %#x, want %#x, or has the wrong bytes", len(data)-start, got, want)
+		for _, head := range [][]byte{data[:64], data[start%100:][:CRCBlock]} {
+			body := data[start:]
+			want := crc32.Update(^uint32(0), crc32.IEEETable, slices.Concat(head, body))
+			to := make([]byte, len(data)+1)
+			if got, copying := c.Sum(head, body, nil), c.Sum(head, body, to[start:]); got != want || copying != want {
+				t.Fatalf("%d and %d bytes give %#x, and %#x with a copy; want %#x", len(head), len(body), got, copying, want)
+			}
+			if !bytes.Equal(to, slices.Concat(make([]byte, start), body, []byte{0})) {
+				t.Fatalf("the copy of %d bytes is wrong", len(body))
+			}
 		}
 	}
 }
 
 func BenchmarkCRC(b *testing.B) {
-	data := make([]byte, 4080)
-	for name, update := range map[string]func(uint32, []byte) uint32{
-		"dma":   new(CRC).Update,
-		"crc32": func(crc uint32, b []byte) uint32 { return crc32.Update(crc, crc32.IEEETable, b) },
-	} {
+	head, body := make([]byte, CRCBlock), make([]byte, 4096)
+	for name, sum := range map[string]func(_, _, _ []byte) uint32{"dma": new(CRC).Sum, "crc32": plainSum} {
 		b.Run(name, func(b *testing.B) {
-			b.SetBytes(int64(len(data)))
+			b.SetBytes(int64(len(body)))
 			for b.Loop() {
-				update(0, data)
+				sum(head, body, nil)
 			}
 		})
 	}

@@ -23,6 +23,7 @@ type bareSocket struct {
 	at      int // The next payload lies here in memory.
 	packets []byte
 	crc     dma.CRC
+	head    [dma.CRCBlock]byte
 }
 
 const (
@@ -84,7 +85,7 @@ func (s *bareSocket) write(b *testing.B) func(n int) {
 			}
 			for group := 0; group < bareBurst && i < bursts; group++ {
 				for p := s.packets; len(p) > 0; p = p[barePacket:] {
-					binary.LittleEndian.PutUint32(p[barePacket-4:], s.crc.Copy(0, p[12:], s.nextPayload()))
+					binary.LittleEndian.PutUint32(p[barePacket-4:], s.crc.Sum(s.head[:], s.nextPayload(), p[12:]))
 				}
 				must.Succeed(b, unix.Sendto(s.fd, s.packets, 0, s.peer))
 			}
@@ -96,7 +97,7 @@ func (s *bareSocket) write(b *testing.B) func(n int) {
 func (s *bareSocket) serve() {
 	for groups := 1; ; groups++ {
 		for p := s.packets[:s.receive(s.packets, -time.Millisecond)]; len(p) > 0; p = p[barePacket:] {
-			if s.crc.Update(0, p[12:barePacket-4]) != binary.LittleEndian.Uint32(p[barePacket-4:]) {
+			if s.crc.Sum(s.head[:], p[12:barePacket-4], nil) != binary.LittleEndian.Uint32(p[barePacket-4:]) {
 				panic("a bare packet is damaged")
 			}
 			copy(s.nextPayload(), p[12:])

@@ -22,7 +22,7 @@ type Sealer struct {
 
 const (
 	ones    = 0xff
-	leadLen = 64
+	leadLen = dma.CRCBlock
 )
 
 // begin returns the eight bytes of ones that stand for InfiniBand's local header. The first four
@@ -73,17 +73,22 @@ func (s *Sealer) sumOfFrame(headers, datagram []byte) uint32 {
 func (s *Sealer) finish(b, datagram []byte) uint32 {
 	body := datagram[:len(datagram)-icrcLen]
 	n := bthLen + (len(body)-bthLen)%dma.CRCBlock // That leaves whole blocks.
-	return s.crc.Update(s.sumOfStart(b, body[:n]), body[n:])
+	return s.sumParts(b, body[:n], body[n:], nil)
 }
 
-// sumOfStart returns the CRC of b, which came from begin, and of the start of a datagram.
-func (s *Sealer) sumOfStart(b, start []byte) uint32 {
+// sumParts returns the CRC of b, which came from begin, and of the two parts of a datagram. It copies the
+// second, unless copyTo is nil.
+func (s *Sealer) sumParts(b, start, rest, copyTo []byte) uint32 {
 	bth := len(b)
 	b = append(b, start...)
 	b[bth+4] = ones // Switches change the congestion bits.
 	// Package crc32 is fast only on multiples of 16 bytes, from 64 on. Zeros leave a register of zeros as it is.
-	zeros := max(-len(b)&15, leadLen-len(b))
-	return crc32.Update(^uint32(0), crc32.IEEETable, s.head[leadLen-zeros:leadLen+len(b)])
+	shortest := 64
+	if len(rest) > 0 {
+		shortest = dma.CRCBlock
+	}
+	zeros := max(-len(b)&15, shortest-len(b))
+	return s.crc.Sum(s.head[leadLen-zeros:leadLen+len(b)], rest, copyTo)
 }
 
 // Append is p.Append and then Seal, but reads a long payload only once.
@@ -96,10 +101,10 @@ func (s *Sealer) Append(b []byte, p *Packet, r *Route, id uint16) []byte {
 	}
 	size := p.Size()
 	b = p.appendTransportHeaders(slices.Grow(b, size))
-	sum := s.sumOfStart(s.beginRoute(r, id, size), b[start:])
 	payload := len(b)
 	b = b[:payload+len(p.Payload)]
-	return binary.LittleEndian.AppendUint32(b, s.crc.Copy(sum, b[payload:], p.Payload))
+	sum := s.sumParts(s.beginRoute(r, id, size), b[start:payload], p.Payload, b[payload:])
+	return binary.LittleEndian.AppendUint32(b, sum)
 }
 
 // Seal writes the ICRC of a datagram that Append made. id is the one that its
