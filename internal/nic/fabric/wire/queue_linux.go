@@ -28,6 +28,8 @@ type backlog struct {
 	bytes  []byte
 	groups []group
 	heads  heads
+	// reliable counts the payload that a window paces, so that its sender must keep up with the socket.
+	reliable int
 }
 
 // group is packets of one route and one size, of which the last may be shorter.
@@ -91,6 +93,9 @@ func (l *link) Send(f *fabric.Frame) {
 		b.bytes = l.sealer.Append(b.bytes, &p, &route, uint16(g.count))
 		g.end = len(b.bytes)
 		g.count++
+	}
+	if burst.Service != verbs.UC && burst.Service != verbs.UD {
+		b.reliable += len(burst.Payload)
 	}
 	l.pending.Store(true)
 	if len(b.groups) >= batchLen || len(b.bytes) > batchBytes {

@@ -23,9 +23,9 @@ type receiver struct {
 	frames    []fabric.Frame
 	// expect is how many datagrams to ask for. Asking for more than there are
 	// costs a second look at the socket, which delays a lone packet.
-	expect int
-	keptUp atomic.Bool // A read has found no backlog since noteBatch last looked.
-	misses uint        // So many reads in a row found nothing.
+	expect  int
+	wasRead atomic.Bool // The socket has been read since noteBatch last looked.
+	misses  uint        // So many reads in a row found nothing.
 }
 
 const (
@@ -88,8 +88,8 @@ func (l *link) readBatch(fd int, dst verbs.GID) bool {
 		l.recv.set(i, l.in[i*slotSize:][:slotSize], len(l.recv.name(i)), len(l.recv.control(i)))
 	}
 	n, errno := l.recv.call(unix.SYS_RECVMMSG, fd, 0, l.expect)
-	if n < slots && fd == l.fd && !l.keptUp.Load() {
-		l.keptUp.Store(true)
+	if !l.wasRead.Load() {
+		l.wasRead.Store(true)
 	}
 	if errno != 0 {
 		l.expect = 1

@@ -39,7 +39,7 @@ func (l *link) flushLocked() {
 		return
 	}
 	sent.Add(1)
-	l.noteBatch(len(l.sending.bytes))
+	l.noteBatch(l.sending.reliable)
 	groups := l.sending.groups
 	for len(groups) > 0 {
 		first, n := &groups[0], 1

@@ -28,6 +28,9 @@ type watcher struct {
 	timer   *time.Timer // It ends a wait in standBy. It costs nothing otherwise.
 	running sync.WaitGroup
 	bulk    atomic.Uint32 // It counts the batches, in either direction, that had more than one long packet.
+
+	start  time.Time
+	readAt atomic.Int64 // It is the time since start at which noteBatch last found wasRead set.
 }
 
 // linger is how long to go on looking after bulk data, since waking us for each
@@ -47,6 +50,9 @@ const (
 // going to sleep on a CQ.
 const standByCheck = time.Millisecond
 
+// longestUnread is how long a busy sender may go without a read. An RC one sends a whole window between two.
+const longestUnread = 2 * time.Millisecond
+
 func (l *link) initWatcher() (err error) {
 	if l.epollFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return fmt.Errorf("create an epoll file: %w", err)
@@ -61,6 +67,7 @@ func (l *link) initWatcher() (err error) {
 	}
 	l.epoll = os.NewFile(uintptr(l.epollFD), "epoll")
 	l.wake = make(chan struct{}, 1)
+	l.start = time.Now()
 	l.timer = time.NewTimer(standByCheck)
 	l.stop = make(chan struct{})
 	return nil
@@ -75,12 +82,18 @@ func (l *link) Awaited() {
 	}
 }
 
-// noteBatch follows a send or a read of so many bytes.
+// noteBatch follows a read of so many bytes, or a send of so many that need an answer. Users who move a few
+// batches in each check, and read now and then, are busy. The watcher need not wake to see that.
 func (l *link) noteBatch(n int) {
-	// Users who move so many batches in each check, and keep up with the socket, are busy. The watcher
-	// need not wake to see that.
 	const busy = 3
-	if n > roce.MaxDatagram && l.bulk.Add(1)%busy == 0 && l.keptUp.Swap(false) {
+	if n <= roce.MaxDatagram || l.bulk.Add(1)%busy != 0 {
+		return
+	}
+	now := time.Since(l.start)
+	if l.wasRead.Swap(false) {
+		l.readAt.Store(int64(now))
+	}
+	if now-time.Duration(l.readAt.Load()) < longestUnread {
 		l.timer.Reset(standByCheck)
 	}
 }

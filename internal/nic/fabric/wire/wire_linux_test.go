@@ -113,16 +113,20 @@ func TestFirstPacketsShareAGroupAndOvertakeNoneOfTheirQP(t *testing.T) {
 	}
 }
 
-// A UC sender's polls are never empty, so it never reads the socket.
-func TestOnlyASenderThatReadsKeepsTheWatcherAway(t *testing.T) {
-	for _, reads := range []bool{false, true} {
+// Nothing makes a UC sender keep up with the socket.
+func TestOnlyAReliableSenderThatReadsKeepsTheWatcherAway(t *testing.T) {
+	for _, c := range []struct {
+		service      verbs.QPType
+		reads, woken bool
+	}{{verbs.RC, true, false}, {verbs.RC, false, true}, {verbs.UC, true, true}} {
 		synctest.Test(t, func(t *testing.T) {
 			l, _, route := pair(t)
-			for range 20 {
+			burst := roce.Packet{Route: route, Service: c.service, Kind: roce.Send, Payload: make([]byte, 8192), MTU: 4096}
+			for range 40 {
 				time.Sleep(standByCheck / 10)
-				l.Send(&fabric.Frame{Packet: &roce.Packet{Route: route, Kind: roce.Send, Payload: make([]byte, 8192), MTU: 4096}})
+				l.Send(&fabric.Frame{Packet: &burst})
 				l.Flush()
-				if reads {
+				if c.reads {
 					l.Receive(true)
 				}
 			}
@@ -132,8 +136,8 @@ func TestOnlyASenderThatReadsKeepsTheWatcherAway(t *testing.T) {
 				woken = true
 			default:
 			}
-			if woken == reads {
-				t.Errorf("the sender reads: %v, and the watcher is woken: %v", reads, woken)
+			if woken != c.woken {
+				t.Errorf("%+v: woken is %v", c, woken)
 			}
 		})
 	}
