@@ -17,21 +17,39 @@ import (
 // process_vm_readv and writev are fast, but take a pid, which names other memory
 // after an exec or once it is reused. An open /proc/PID/mem stays with the memory
 // that it was opened on, but copies twice. So that file serves short copies, and
-// otherwise only checks that the pid still names the same memory.
+// each fast call checks that the pid still names the same memory.
 type addressSpace struct {
 	pid  int
 	file int
-	pins int // pins is guarded by addressSpaces.mu.
+	// probe is /proc/PID/pagemap, which stays with its memory too, and answers exists at a third of
+	// the cost. It is file on a kernel without one.
+	probe int
+	pins  int // pins is guarded by addressSpaces.mu.
+}
+
+func openAddressSpace(t thread, pid int) (*addressSpace, error) {
+	file, err := unix.Open(t.path("mem"), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	a := &addressSpace{pid: pid, file: file, probe: file}
+	// The memory of file must outlast the opening, or the probe may be of what an exec has put in its place.
+	if pagemap, err := unix.Open(t.path("pagemap"), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil && a.exists() {
+		a.probe = pagemap
+	} else if err == nil {
+		closeFD(pagemap)
+	}
+	return a, nil
 }
 
 // small is the most bytes for which the file costs less than a fast call and the check.
 const small = 4096
 
-// exists reports whether any thread still uses the memory. If none does, its
-// file reads as empty, where otherwise address zero is an error.
+// exists reports whether any thread still uses the memory. If none does, both files read as
+// empty. Otherwise pagemap_read refuses a single byte, and mem_rw address zero.
 func (a *addressSpace) exists() bool {
 	var b [1]byte
-	n, err := unix.Pread(a.file, b[:], 0)
+	n, err := unix.Pread(a.probe, b[:], 0)
 	return n != 0 || err != nil
 }
 
@@ -154,11 +172,10 @@ func (s *addressSpaces) hold(t thread, region func(*addressSpace) mem.Region) (m
 	defer s.mu.Unlock()
 	a := s.byPID[pid]
 	if a == nil || !a.exists() {
-		file, err := unix.Open(t.path("mem"), unix.O_RDWR|unix.O_CLOEXEC, 0)
-		if err != nil {
+		var err error
+		if a, err = openAddressSpace(t, pid); err != nil {
 			return mem.Region{}, err
 		}
-		a = &addressSpace{pid: pid, file: file}
 		s.byPID[pid] = a
 	}
 	a.pins++
@@ -173,6 +190,9 @@ func (s *addressSpaces) unpin(a *addressSpace) {
 		return
 	}
 	closeFD(a.file)
+	if a.probe != a.file {
+		closeFD(a.probe)
+	}
 	if s.byPID[a.pid] == a {
 		delete(s.byPID, a.pid)
 	}
