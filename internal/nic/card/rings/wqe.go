@@ -110,19 +110,21 @@ func DecodeData(r *engine.Request, b []byte) bool {
 		r.Inline = append(r.Inline, b[4:inlineEnd(b)]...)
 		b = b[n:]
 	}
-	for ; len(b) > 0; b = b[Segment:] {
-		if InlineLen(b) != 0 {
+	segments := dma.ViewSlice[mlx5.WQEDataSeg](b)
+	for i := range segments {
+		if Get32(&segments[i].ByteCount)&mlx5.MLX5_INLINE_SEG != 0 {
 			return false
 		}
-		r.SGEs = append(r.SGEs, DataSegment(b))
+		r.SGEs = append(r.SGEs, pieceOf(&segments[i]))
 	}
 	return true
 }
 
 // AppendScatter decodes data segments up to the key that ends a short list.
 func AppendScatter(sges []verbs.SGE, b []byte) []verbs.SGE {
-	for ; len(b) >= Segment; b = b[Segment:] {
-		sge := DataSegment(b)
+	segments := dma.ViewSlice[mlx5.WQEDataSeg](b)
+	for i := range segments {
+		sge := pieceOf(&segments[i])
 		if sge.LKey == mlx5.MLX5_INVALID_LKEY {
 			break
 		}
@@ -132,8 +134,9 @@ func AppendScatter(sges []verbs.SGE, b []byte) []verbs.SGE {
 }
 
 // DataSegment decodes the pointer that b begins with.
-func DataSegment(b []byte) verbs.SGE {
-	seg := dma.View[mlx5.WQEDataSeg](b)
+func DataSegment(b []byte) verbs.SGE { return pieceOf(dma.View[mlx5.WQEDataSeg](b)) }
+
+func pieceOf(seg *mlx5.WQEDataSeg) verbs.SGE {
 	sge := verbs.SGE{Addr: Get64(&seg.Addr), Len: Get32(&seg.ByteCount) &^ mlx5.MLX5_INLINE_SEG, LKey: Get32(&seg.LKey)}
 	if sge.Len == 0 {
 		sge.Len = 1 << 31 // Zero stands for 2 GiB, so a provider must leave out empty SGEs.
