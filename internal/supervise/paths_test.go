@@ -95,6 +95,28 @@ func TestSysfsHasLinuxsLayout(t *testing.T) {
 	})
 }
 
+// A rename anywhere on the host disturbs a confined lookup that follows "..", as sysfs's links do.
+func TestLinksOpenWhileTheHostRenames(t *testing.T) {
+	inBothWays(t, func(t *testing.T) {
+		dir := t.TempDir()
+		from, to := dir+"/a", dir+"/b"
+		must.Succeed(t, os.WriteFile(from, nil, 0o600))
+		renamed := make(chan error, 1)
+		go func() {
+			var err error
+			for i := 0; i < 20000 && err == nil; i++ {
+				err = os.Rename(from, to)
+				from, to = to, from
+			}
+			renamed <- err
+		}()
+		for len(renamed) == 0 {
+			must.Try(os.ReadFile("/sys/class/infiniband/mlx5_0/device/vendor"))(t)
+		}
+		must.Succeed(t, <-renamed)
+	})
+}
+
 // The ranks of an MPI job all search sysfs at once.
 func TestListingOutlastsAnotherReader(t *testing.T) {
 	inBothWays(t, func(t *testing.T) {

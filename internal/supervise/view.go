@@ -4,6 +4,7 @@ package supervise
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -94,7 +95,14 @@ func (v *view) locate(name string) (located string, ours bool) {
 // open opens a path that locate gave. A program may have fewer rights than we do, so the path cannot
 // leave our files.
 func (v *view) open(name string, flags uint64) (int, error) {
-	return unix.Openat2(v.rootFD, name, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	how := &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT}
+	for {
+		// Linux asks for another try if anything on the host was renamed or mounted while it followed "..".
+		fd, err := unix.Openat2(v.rootFD, name, how)
+		if !errors.Is(err, unix.EAGAIN) {
+			return fd, err
+		}
+	}
 }
 
 // openListing opens a directory that has a link to each entry of a shared one, the host's or ours.
