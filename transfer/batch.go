@@ -80,7 +80,7 @@ type chunk struct {
 // Errors worth testing for are ErrRevoked, ErrUnreachable and those of ctx. An operation that is out of
 // range gets EINVAL, and one that the grant does not allow gets EACCES. The others still run.
 func (r *Remote) Do(ctx context.Context, ops []Op) error {
-	e := r.peer.engine
+	e := r.engine
 	refusal := ctx.Err()
 	e.lock()
 	b := r.submit(ops, refusal)
@@ -106,7 +106,7 @@ func (r *Remote) Do(ctx context.Context, ops []Op) error {
 
 // submit checks the operations, and queues them unless there is a refusal.
 func (r *Remote) submit(ops []Op, refusal error) *batch {
-	p := r.peer
+	p := r.attach()
 	e := p.engine
 	b := e.newBatch()
 	b.remote = r
@@ -159,7 +159,7 @@ func (r *Remote) check(op *Op) error {
 		local = 0
 		remote = verbs.RemoteWrite
 	}
-	if err := op.Local.check(r.peer.engine, local); err != nil {
+	if err := op.Local.check(r.engine, local); err != nil {
 		return err
 	}
 	switch {
@@ -199,7 +199,7 @@ func (b *batch) wait(ctx context.Context) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
-		e := b.remote.peer.engine
+		e := b.remote.engine
 		cause := ctx.Err()
 		e.lock()
 		b.abort(cause)

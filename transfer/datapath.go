@@ -41,7 +41,7 @@ func (p *peer) post() {
 	for passed := 0; p.queue.len() > passed; {
 		b := p.queue.front()
 		r := b.remote
-		if r.session != p.session {
+		if r.table == nil || r.session != p.session {
 			p.queue.pop().queued = false
 			if r.fetch == nil {
 				r.startFetch(1)

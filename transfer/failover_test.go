@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 	"time"
 
@@ -230,6 +231,35 @@ func TestConnectionsAreMadeOnDemandSharedAndDropped(t *testing.T) {
 		must.OK(errors.Join(first.Close(), second.Close()))
 		time.Sleep(2 * sessionTimeout)
 		must.Equal("what the requester keeps", p.user.census(), census{})
+	})
+}
+
+func TestRemoteOutlivesTheEnginesMemoryOfItsOwner(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.pair(1, page)
+		forget := func() {
+			time.Sleep(3 * sessionTimeout)
+			must.Equal("what the requester keeps", p.user.census(), census{})
+		}
+		revoked := must.Get(p.far.Grant(0, page, remoteAccess))
+		ofRevoked, unused, closed := p.open(revoked), p.open(p.grant), p.open(p.grant)
+		p.mustMove(true)
+		must.OK(p.owner.cards[0].SetAddrs(netip.MustParseAddr("192.0.2.77"))) // No ticket has this address.
+		p.mustMove(false)
+
+		forget()
+		p.mustMove(true)
+		forget()
+		must.OK(p.remote.Notify(w.ctx, []byte("done")))
+		must.Match("the notice", must.Get(p.grant.Notice(w.ctx)), []byte("done"))
+		forget()
+		must.OK(revoked.Revoke())
+		must.Be(must.Err(ofRevoked.ReadAt(make([]byte, 1), 0)), ErrRevoked)
+		must.OK(closed.Close())
+		must.Be(must.Err(closed.ReadAt(make([]byte, 1), 0)), os.ErrClosed)
+		forget()
+		must.OK(p.user.Close())
+		must.Be(unused.Notify(w.ctx, nil), os.ErrClosed)
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 type footprint struct{ heap, goroutines int }
 
 func measureFootprint() footprint {
-	time.Sleep(idleTimeout + 2*sweepInterval)
+	time.Sleep(idleTimeout + sessionTimeout + 3*sweepInterval)
 	runtime.GC()
 	runtime.GC()
 	var stats runtime.MemStats
@@ -24,34 +24,33 @@ func measureFootprint() footprint {
 
 // readFromOwners opens a ticket of each of n new owners, ten a second, and reads through it. The owners
 // share the requester's heap, so they are closed at once.
-func readFromOwners(w *world, user *host, card *softnic.NIC, n int, opened func(*Remote)) {
+func readFromOwners(w *world, user *host, card *softnic.NIC, n int) (remotes []*Remote) {
 	for range n {
 		owner := &host{Engine: must.Get(New(Config{Devices: []string{card.Name()}}))}
 		remote := must.Get(user.Open(w.ctx, owner.grantOf(true, verbs.RemoteRead, owner.memory(page, 0).all()).Ticket()))
 		must.Get(remote.ReadAt(make([]byte, page), 0))
-		opened(remote)
+		remotes = append(remotes, remote)
 		must.OK(owner.Close())
 		time.Sleep(sweepInterval / 10)
 	}
+	return remotes
 }
 
 func TestMemoryIsFlatFromTenToAThousandPeers(t *testing.T) {
 	skipIfShort(t)
 	simulate(t, func(w *world) {
 		user, card := w.host(1, Config{}), w.card(softnic.Config{})
-		closeRemote := func(r *Remote) { must.OK(r.Close()) }
-		readFromOwners(w, user, card, 10, closeRemote)
+		remotes := readFromOwners(w, user, card, 10)
 		few := measureFootprint()
-		readFromOwners(w, user, card, 990, closeRemote)
-		many := measureFootprint()
-		t.Logf("the heap has %d bytes after the tickets of 10 owners, and %d after 1,000", few.heap, many.heap)
-		must.Hold(many.heap-few.heap < 128<<10 && many.goroutines <= few.goroutines, "%+v grew to %+v", few, many)
-
-		readFromOwners(w, user, card, 1000, func(*Remote) {})
+		remotes = append(remotes, readFromOwners(w, user, card, 990)...)
 		held := measureFootprint()
-		each := (held.heap - many.heap) / 1000
-		t.Logf("a Remote that is left open, with an owner of its own, takes %d bytes", each)
-		must.Equal("the owners that it knows", user.census().peers, 1000)
-		must.Hold(each < 2<<10 && held.goroutines <= few.goroutines, "open Remotes grew %+v to %+v", many, held)
+		runtime.KeepAlive(remotes)
+		many := measureFootprint() // The Remotes are still open, but only the engine could be keeping them.
+
+		each := (held.heap - many.heap) / len(remotes)
+		t.Logf("with open Remotes of 10 owners the heap has %d bytes. With 1,000 it has %d, and %d for each *Remote that the user keeps",
+			few.heap, many.heap, each)
+		must.Hold(many.heap-few.heap < 256<<10 && held.goroutines <= few.goroutines, "%+v grew to %+v", few, many)
+		must.Hold(each < 512, "an idle Remote takes %d bytes", each)
 	})
 }

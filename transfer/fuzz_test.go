@@ -84,7 +84,7 @@ func FuzzHandshake(f *testing.F) {
 // inject sends m as if it were from a host's engine. Its small numbers pick among the live ones.
 func (p *pair) inject(m message, from, to *host) {
 	p.user.lock()
-	m.Owner, m.Peer, m.Secret = p.owner.id, p.remote.peer.id, bytesOf(p.remote.secret)
+	m.Owner, m.Peer, m.Secret = p.owner.id, p.remote.peer.id, bytesOf(p.remote.ticket.secret)
 	m.Session = p.remote.session + m.Session%4 - 1
 	m.Call = p.user.lastID - m.Call%8
 	m.Object = p.user.lastID + 1 - m.Object%8

@@ -110,7 +110,7 @@ func TestTrustedGrantStaysRevokedForAPeerThatMissedIt(t *testing.T) {
 		remote := p.open(p.owner.grantOf(true, verbs.RemoteWrite, p.far.all()))
 		p.mustMove(true)
 		w.link(p.user.cards[0], p.owner.cards[0], softnic.Path{Down: true})
-		must.OK(p.owner.grants[remote.secret].Revoke())
+		must.OK(p.owner.grants[remote.ticket.secret].Revoke())
 		time.Sleep(2 * time.Second)
 		w.rails(p.user, p.owner, gbps)
 		clear(p.far.bytes)

@@ -50,7 +50,7 @@ func (r *Remote) awaitsKeys() bool {
 func (r *Remote) askForKeys(c *conn, k *keyring) {
 	p := r.peer
 	m := p.message(kindBind, c.id)
-	m.Secret = bytesOf(r.secret)
+	m.Secret = bytesOf(r.ticket.secret)
 	m.Arg = uint32(len(k.keys))
 	missing := len(r.table.extents) - len(k.keys)
 	p.engine.call(c.path, m, connectTimeout, func(reply *message, err error) {

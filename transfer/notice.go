@@ -38,11 +38,7 @@ func (r *Remote) notify(ctx context.Context, notice []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	p := r.peer
-	m := p.message(kindNotify, r.id)
-	m.Secret = bytesOf(r.secret)
-	m.body = slices.Clone(notice)
-	reply, err := p.ask(ctx, m, min(p.engine.config.PeerTimeout, noticePatience), func() error { return r.err })
+	reply, err := r.sendNotice(ctx, slices.Clone(notice))
 	switch {
 	case err != nil:
 		return err
@@ -52,6 +48,38 @@ func (r *Remote) notify(ctx context.Context, notice []byte) error {
 		return fmt.Errorf("%d notices wait for the owner: %w", maxNotices, syscall.ENOBUFS)
 	}
 	return nil
+}
+
+// sendNotice waits for the owner's reply. It runs unlocked.
+func (r *Remote) sendNotice(ctx context.Context, notice []byte) (*message, error) {
+	e := r.engine
+	var reply *message
+	var c *call
+	ended := make(chan error, 1)
+	e.lock()
+	p := r.attach()
+	if r.err != nil {
+		ended <- r.err
+	} else {
+		m := p.message(kindNotify, r.id)
+		m.Secret = bytesOf(r.ticket.secret)
+		m.body = notice
+		c = p.call(m, min(e.config.PeerTimeout, noticePatience), func(m *message, err error) {
+			reply = m
+			ended <- err
+		})
+	}
+	e.unlock()
+	stop := context.AfterFunc(ctx, func() {
+		e.lock()
+		defer e.unlock()
+		if c != nil {
+			e.endCall(c, nil, ctx.Err())
+		}
+	})
+	defer stop()
+	err := <-ended
+	return reply, err
 }
 
 // onNotify queues a notice, unless it is a repeat. A repeat succeeds even if the first copy has

@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -37,8 +36,9 @@ type peer struct {
 	session     uint64 // It is 0 if there is none.
 	minSession  uint64 // Lower ones have ended.
 	keptAliveAt time.Duration
-	strangers   nicSet // Another engine has answered at these addresses of the roster.
-	gone        error  // It says why nothing more can be asked of the owner.
+	usedAt      time.Duration // A remote was used then, or a connection existed.
+	strangers   nicSet        // Another engine has answered at these addresses of the roster.
+	gone        error         // It says why nothing more can be asked of the owner.
 
 	remotes map[uint64]*Remote
 	batches map[*batch]struct{}
@@ -69,7 +69,7 @@ type path struct {
 }
 
 // findPeer returns the owner of a ticket.
-func (e *Engine) findPeer(t Ticket) (*peer, error) {
+func (e *Engine) findPeer(t Ticket) *peer {
 	from := origin{t.owner, t.roster}
 	p := e.peersByOrigin[from]
 	if p == nil {
@@ -85,12 +85,17 @@ func (e *Engine) findPeer(t Ticket) (*peer, error) {
 		e.peers[p.id] = p
 		e.peersByOrigin[from] = p
 	}
+	return p
+}
+
+// isPossible reports whether any path is.
+func (p *peer) isPossible() bool {
 	for i := range p.paths {
 		if p.paths[i].isPossible() {
-			return p, p.gone
+			return true
 		}
 	}
-	return nil, fmt.Errorf("%w: none of its NICs is of the same kind as ours (IPv4, IPv6 or InfiniBand)", ErrUnreachable)
+	return false
 }
 
 // adopt takes a roster if it is newer. It reports whether that can be the owner's at all.
@@ -158,34 +163,6 @@ func (p *peer) call(m *message, timeout time.Duration, done func(*message, error
 		}
 		done(reply, err)
 	})
-}
-
-// ask makes a call and waits for it, unless check, which runs locked, gives an error. It runs unlocked.
-func (p *peer) ask(ctx context.Context, m *message, timeout time.Duration, check func() error) (*message, error) {
-	e := p.engine
-	var reply *message
-	var c *call
-	ended := make(chan error, 1)
-	e.lock()
-	if err := check(); err != nil {
-		ended <- err
-	} else {
-		c = p.call(m, timeout, func(m *message, err error) {
-			reply = m
-			ended <- err
-		})
-	}
-	e.unlock()
-	stop := context.AfterFunc(ctx, func() {
-		e.lock()
-		defer e.unlock()
-		if c != nil {
-			e.endCall(c, nil, ctx.Err())
-		}
-	})
-	defer stop()
-	err := <-ended
-	return reply, err
 }
 
 // unreachable returns the error for having waited that long, with the most telling fault of a path.
@@ -330,7 +307,7 @@ func (p *peer) tick() {
 	p.probe()
 }
 
-// sweep closes idle connections, and forgets a peer of which nothing is left.
+// sweep closes idle connections, and forgets an idle peer.
 func (p *peer) sweep() {
 	e := p.engine
 	connected := false
@@ -341,14 +318,38 @@ func (p *peer) sweep() {
 		}
 		connected = connected || c != nil
 	}
+	if connected {
+		p.usedAt = e.now
+	}
 	switch {
 	case connected && e.now-p.keptAliveAt >= keepAliveInterval:
 		p.keptAliveAt = e.now
 		m := p.message(kindProbe, 0)
 		m.Session = p.session
 		p.call(m, sweepInterval, ignoreReply)
-	case !connected && len(p.remotes)+p.unfenced == 0:
-		delete(e.peers, p.id)
-		delete(e.peersByOrigin, p.origin)
+	case !connected && p.unfenced == 0 && p.remotesAreIdle():
+		p.forget()
 	}
+}
+
+// remotesAreIdle reports whether no remote has a table that is still of use. After sessionTimeout
+// of silence the owner has ended the session, so each must be fetched again.
+func (p *peer) remotesAreIdle() bool {
+	for _, r := range p.remotes {
+		if p.engine.now-p.usedAt < sessionTimeout || r.batches > 0 || r.fetch != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// forget leaves nothing of the owner but the tickets in its remotes, which get its latest addresses.
+func (p *peer) forget() {
+	latest := string(p.roster.append(nil))
+	for _, r := range p.remotes {
+		r.ticket.roster = latest
+		r.detach()
+	}
+	delete(p.engine.peers, p.id)
+	delete(p.engine.peersByOrigin, p.origin)
 }

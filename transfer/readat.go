@@ -47,7 +47,7 @@ func (r *Remote) copyAt(p []byte, off int64, write bool) (n int, err error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	e := r.peer.engine
+	e := r.engine
 	buf, err := e.takeBuffer()
 	if err != nil {
 		return 0, err

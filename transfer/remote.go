@@ -16,15 +16,19 @@ const (
 
 // A Remote is the memory of another engine's grant, as one run of bytes. It is safe for concurrent
 // use. It is an io.ReaderAt and an io.WriterAt, and must be closed.
+//
+// Once all of an owner's Remotes have been idle for a minute or two, the engine keeps nothing for
+// them. The next call then takes as long as Open did.
 type Remote struct {
-	peer   *peer
+	engine *Engine
 	id     uint64
-	secret secret
 
 	// These are fixed once Open returns.
 	size   int64
 	access verbs.Access
 
+	ticket   Ticket
+	peer     *peer // It is nil, as is the table, while the engine has forgotten the owner.
 	table    *table
 	keyrings map[pathID]*keyring // It is for a table that has windows.
 	session  uint64              // The table is good only in this session.
@@ -87,14 +91,41 @@ func (e *Engine) newRemote(t Ticket, opened chan error) (*Remote, error) {
 	if e.closing {
 		return nil, errEngineClosed
 	}
-	p, err := e.findPeer(t)
-	if err != nil {
-		return nil, err
+	p := e.findPeer(t)
+	if !p.isPossible() {
+		return nil, fmt.Errorf("%w: none of its NICs is of the same kind as ours (IPv4, IPv6 or InfiniBand)", ErrUnreachable)
 	}
-	r := &Remote{peer: p, id: e.newID(), secret: t.secret, opened: opened}
-	p.remotes[r.id] = r
+	if p.gone != nil {
+		return nil, p.gone
+	}
+	r := &Remote{engine: e, id: e.newID(), ticket: t, opened: opened}
+	r.attach()
 	r.startFetch(1)
 	return r, nil
+}
+
+// attach begins each use of the remote. It returns the owner, which the engine may have to learn again.
+func (r *Remote) attach() *peer {
+	e := r.engine
+	if r.peer == nil {
+		r.peer = e.findPeer(r.ticket)
+		r.peer.remotes[r.id] = r
+		if e.closing {
+			r.fail(errEngineClosed)
+		} else if r.peer.gone != nil {
+			r.fail(r.peer.gone)
+		}
+	}
+	r.peer.usedAt = e.now
+	return r.peer
+}
+
+// detach drops all that the ticket can bring back.
+func (r *Remote) detach() {
+	delete(r.peer.remotes, r.id)
+	r.peer = nil
+	r.table = nil
+	r.keyrings = nil
 }
 
 func (r *Remote) startFetch(try int) {
@@ -109,13 +140,14 @@ func (r *Remote) startFetch(try int) {
 func (r *Remote) askForPiece(f *fetch) {
 	off := f.asked
 	f.asked += maxBody
-	m := r.peer.message(kindOpen, r.id)
-	m.Secret = bytesOf(r.secret)
+	p := r.peer
+	m := p.message(kindOpen, r.id)
+	m.Secret = bytesOf(r.ticket.secret)
 	m.Arg = uint32(off)
-	r.peer.call(m, r.peer.engine.config.PeerTimeout, func(reply *message, err error) {
+	p.call(m, r.engine.config.PeerTimeout, func(reply *message, err error) {
 		switch {
-		case err == nil && r.peer.remotes[r.id] == nil:
-			r.peer.release(r.id) // A repeat of this request may have followed the release.
+		case err == nil && p.remotes[r.id] == nil:
+			p.release(r.id) // A repeat of this request may have followed the release.
 		case r.fetch != f:
 		case err != nil:
 			r.endFetch(err)
@@ -154,10 +186,10 @@ func (r *Remote) onPiece(f *fetch, off int, m *message) {
 
 func (r *Remote) setTable(f *fetch) error {
 	t, ok := decodeTable(f.bytes)
-	if !ok || r.table != nil && t.size() != r.size || !r.peer.adopt(t.roster) {
+	if !ok || r.size != 0 && t.size() != r.size || !r.peer.adopt(t.roster) {
 		return malformed("a table that makes no sense")
 	}
-	if r.table == nil {
+	if r.size == 0 {
 		r.size = t.size()
 		r.access = t.access
 	}
@@ -204,18 +236,15 @@ func (r *Remote) Size() int64 { return r.size }
 // Close fails the remote's operations with os.ErrClosed, and waits for those calls to end. It does
 // not wait for the owner, and leaves the grant as it is. It may be repeated.
 func (r *Remote) Close() error {
-	p := r.peer
-	e := p.engine
+	e := r.engine
 	e.lock()
 	defer e.unlock()
 	r.fail(errRemoteClosed)
 	e.waitUntil(func() bool { return r.batches == 0 })
-	if p.remotes[r.id] != nil {
-		p.release(r.id)
+	if r.peer != nil {
+		r.peer.release(r.id)
+		r.detach()
 	}
-	delete(p.remotes, r.id)
-	r.table = nil
-	r.keyrings = nil
 	return nil
 }
 

@@ -45,8 +45,9 @@ type PathStats struct {
 }
 
 // Stats describes each path to the owners whose tickets this engine has opened, with those of one owner
-// together. An owner is forgotten once it has no open Remote and no connection. What peers do with this
-// engine's own grants takes none of its CPU, and is not counted.
+// together. An owner is forgotten with its last connection, or a minute later if it has an open Remote,
+// and its counts then start again. What peers do with this engine's own grants takes none of its CPU,
+// and is not counted.
 func (e *Engine) Stats() (stats []PathStats) {
 	e.lock()
 	defer e.unlock()
