@@ -10,6 +10,17 @@ import (
 	"github.com/adverb-rdma/adverb/softnic"
 )
 
+func TestShortKeepAliveDoesNotHastenTheHandshakesProbe(t *testing.T) {
+	c := &Conn{link: &link{iwarp: true}, flow: flow{dialled: true, awaitsGreeting: true}}
+	c.watchdog.settings = settings{keepAlive: 2 * time.Millisecond, peerTimeout: defaultPeerTimeout}
+	for silent, want := range map[time.Duration]bool{10 * time.Millisecond: false, time.Second: true} {
+		c.watchdog.silent = silent
+		if got := c.needsProbe(); got != want {
+			t.Errorf("after %v without a greeting, needsProbe gives %v", silent, got)
+		}
+	}
+}
+
 func TestWatchdogDozesUntilSomethingIsDue(t *testing.T) {
 	for name, act := range map[string]func(*testing.T, *Conn){
 		"Close": func(t *testing.T, c *Conn) {

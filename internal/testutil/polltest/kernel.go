@@ -15,7 +15,8 @@ import (
 type Kernel struct {
 	// The driver's part of the answers that make a CQ, a QP and an SRQ.
 	CQ, QP, SRQ []byte
-	Header      []byte // Header is what each ring begins with.
+	Header      []byte   // Header is what each ring begins with.
+	Commands    []uint64 // Commands lists the numbers of the commands so far, if it is not nil.
 
 	uverbs.File
 	ctx    uverbs.Context
@@ -50,9 +51,13 @@ func (k *Kernel) Audit(tb testing.TB, d provider.Device, depth int, shared bool)
 // Ioctl implements uverbs.File.
 func (k *Kernel) Ioctl(cmd []byte) error {
 	attrs := dma.ViewSlice[abi.Attr](cmd[dma.SizeOf[abi.IoctlHdr]():])
+	command := attrs[0].Data &^ abi.IB_USER_VERBS_CMD_FLAG_EXTENDED
+	if k.Commands != nil {
+		k.Commands = append(k.Commands, command)
+	}
 	if last := attrs[len(attrs)-1]; last.AttrID == abi.UVERBS_ATTR_UHW_OUT {
 		out, _ := k.ctx.Space.Resolve(last.Data, uint64(last.Len))
-		switch attrs[0].Data &^ abi.IB_USER_VERBS_CMD_FLAG_EXTENDED {
+		switch command {
 		case abi.IB_USER_VERBS_CMD_CREATE_CQ:
 			copy(out, k.CQ)
 		case abi.IB_USER_VERBS_CMD_CREATE_QP:

@@ -59,6 +59,11 @@ func (qp *QP) fail() {
 // Modify implements provider.QP. After a move to ERR, the pollers flush whatever
 // siw_sq_flush and siw_rq_flush have left.
 func (qp *QP) Modify(attr *verbs.QPAttr, mask verbs.QPAttrMask, path *uverbs.Path) error {
+	// siw_verbs_modify_qp locks the QP's state even to change nothing. Meanwhile siw_qp_llp_data_ready
+	// leaves a message unread, and siw_sq_resume drops a READ's response, which stops the send queue for good.
+	if mask == verbs.AttrState && attr.State == verbs.StateRTS && qp.isConnected() {
+		return nil
+	}
 	if err := qp.QP.Modify(attr, mask, path); err != nil {
 		return err
 	}
@@ -68,6 +73,11 @@ func (qp *QP) Modify(attr *verbs.QPAttr, mask verbs.QPAttrMask, path *uverbs.Pat
 		qp.recvCQ.reportFailure()
 	}
 	return nil
+}
+
+// isConnected asks by an empty doorbell, which siw_post_send accepts only in RTS and in ERR.
+func (qp *QP) isConnected() bool {
+	return !qp.failed.Load() && qp.Ctx.RingSend(qp.Handle()) == nil && !qp.closing()
 }
 
 // Query implements provider.QP. It keeps only the attributes that siw_query_qp fills in.

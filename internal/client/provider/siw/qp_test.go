@@ -2,9 +2,11 @@ package siw
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/siw"
+	uverbsabi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/client/provider"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -45,6 +47,19 @@ func TestFailedQPFlushesAndWakesItsWaiters(t *testing.T) {
 	wantFlushed(3)
 	if got := must.Try(qp.Query(verbs.StateRTS))(t).State; got != verbs.StateError {
 		t.Errorf("the state is %v", got)
+	}
+}
+
+func TestConnectedQPIsNotLockedToReachRTS(t *testing.T) {
+	d := openStandIn(t)
+	cq := must.Try(d.NewCQ(provider.CQSpec{Depth: 4}))(t)
+	caps := uverbs.QPCaps{SendDepth: 4, RecvDepth: 4, MaxSGE: 1}
+	qp := must.Try(d.NewQP(provider.QPSpec{SendCQ: cq, RecvCQ: cq, QPCaps: caps}))(t)
+	kernel := d.Ctx.File.(*polltest.Kernel)
+	kernel.Commands = []uint64{}
+	must.Succeed(t, qp.Modify(&verbs.QPAttr{State: verbs.StateRTS}, verbs.AttrState, nil))
+	if !slices.Equal(kernel.Commands, []uint64{uverbsabi.IB_USER_VERBS_CMD_POST_SEND}) {
+		t.Errorf("the kernel got the commands %v, want only a doorbell", kernel.Commands)
 	}
 }
 
