@@ -60,7 +60,7 @@ type id struct {
 
 	mu      sync.Mutex
 	handler func(notice) // handler is set for a listener, or for a connection that is up.
-	notices chan notice  // notices buffers what arrives until there is a handler.
+	notices chan notice  // notices buffers what arrives until there is a handler, and is nil afterwards.
 }
 
 func newID(cfg *Config, ud bool) *id {
@@ -178,9 +178,11 @@ func (x *id) deliver(n notice) {
 func (x *id) handle(f func(notice)) {
 	x.mu.Lock()
 	x.handler = f
+	early := x.notices
+	x.notices = nil
 	x.mu.Unlock()
-	for len(x.notices) > 0 {
-		f(<-x.notices)
+	for len(early) > 0 {
+		f(<-early)
 	}
 }
 

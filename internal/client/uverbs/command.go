@@ -3,6 +3,7 @@ package uverbs
 import (
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
+	"runtime"
 )
 
 // An Attr is one argument of an ioctl method.
@@ -104,12 +105,14 @@ func (c *Context) takeScratch(size int) *dma.Buffer {
 	return c.Space.Alloc(max(size, dma.PageSize))
 }
 
-// returnScratch keeps a page for each command that has run at once, since some
-// drivers ring their doorbells by command.
+// mostScratch is enough pages for every CPU to run a command. A burst of commands must not leave more pinned.
+var mostScratch = max(runtime.NumCPU(), 8)
+
+// returnScratch keeps the page for a later command, since some drivers ring their doorbells by command.
 func (c *Context) returnScratch(buf *dma.Buffer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(buf.Bytes) == dma.PageSize {
+	if len(buf.Bytes) == dma.PageSize && len(c.scratch) < mostScratch {
 		c.scratch = append(c.scratch, buf)
 		return
 	}

@@ -69,6 +69,25 @@ func TestMethodGivesTheKernelOnlyPinnedMemory(t *testing.T) {
 	}
 }
 
+func TestBurstOfCommandsLeavesFewPagesPinned(t *testing.T) {
+	var c *Context
+	running := 0
+	c = contextFor(t, func(*abi.IoctlHdr, []abi.Attr) error {
+		running++
+		if running < 10*mostScratch {
+			return c.Method(7, 4)
+		}
+		return nil
+	})
+	before := dma.PinnedBytes()
+	if err := c.Method(7, 4); err != nil {
+		t.Fatal(err)
+	}
+	if pages := (dma.PinnedBytes() - before) / dma.PageSize; pages != mostScratch {
+		t.Errorf("%d commands at once left %d pages pinned, want %d", running, pages, mostScratch)
+	}
+}
+
 func TestProbe(t *testing.T) {
 	for want, driver := range map[string]uint32{
 		"mlx5": abi.RDMA_DRIVER_MLX5, "mthca": abi.RDMA_DRIVER_MTHCA, "rxe": abi.RDMA_DRIVER_RXE, "siw": abi.RDMA_DRIVER_SIW,
