@@ -48,6 +48,11 @@ func (q *QP) gather(r *Request, off, n uint32) ([]byte, mem.Result) {
 	if len(r.SGEs) == 0 {
 		return r.Inline[off : off+n], mem.OK
 	}
+	if len(r.SGEs) == 1 && len(r.Inline) == 0 {
+		if region, at := q.device.Local(q.cfg.PD, r.SGEs[0], 0); region != nil && region.Bytes() != nil {
+			return region.Bytes()[at+uint64(off):][:n], mem.OK
+		}
+	}
 	payload := q.turns.scratch(n)
 	rest := payload
 	if len(r.Inline) > 0 {
@@ -96,7 +101,9 @@ func (d *Device) scatter(pd uint32, sges []verbs.SGE, off uint32, data []byte) m
 			return mem.Denied
 		}
 		size := min(sge.Len-off, uint32(len(data)))
-		if result := region.Write(at+uint64(off), data[:size]); result != mem.OK {
+		if memory := region.Bytes(); memory != nil {
+			copy(memory[at+uint64(off):], data[:size])
+		} else if result := region.Write(at+uint64(off), data[:size]); result != mem.OK {
 			region.FaultAhead(at+uint64(off), sge.Len-off)
 			return result
 		}

@@ -51,6 +51,10 @@ func (r *releaser) run() {
 	}
 }
 
+// Bytes returns the memory if it is one run of this process, and otherwise nil. Unlike the
+// other methods it is inlined, which matters to the shortest messages.
+func (r *Region) Bytes() []byte { return r.local }
+
 // Read fills b from off.
 func (r *Region) Read(off uint64, b []byte) Result {
 	switch {

@@ -32,7 +32,10 @@ func (q *QP) NextRecv(r *engine.Receive) bool {
 		q.recvPosted = uint16(counter)
 	}
 	wqe := q.uar.wqe[:1<<q.recvShift]
-	if q.recvRing.Read(uint64(uint32(q.recvTaken)&(q.recvWQEs-1))<<q.recvShift, wqe) != mem.OK {
+	off := uint64(uint32(q.recvTaken)&(q.recvWQEs-1)) << q.recvShift
+	if ring := q.recvRing.Bytes(); ring != nil {
+		wqe = ring[off:][:len(wqe)]
+	} else if q.recvRing.Read(off, wqe) != mem.OK {
 		return q.failReceiving()
 	}
 	r.Tag = uint32(q.recvTaken)

@@ -73,6 +73,10 @@ func (q *QP) takeWQE() ([]byte, bool) {
 }
 
 func (q *QP) readBlock(index uint16, b []byte) bool {
+	if ring := q.sendRing.Bytes(); ring != nil {
+		*(*[block]byte)(b) = [block]byte(ring[q.blockOffset(index):])
+		return true
+	}
 	if q.sendRung-index == 1 { // No block follows, so there is nothing to prefetch.
 		return q.sendRing.Read(q.blockOffset(index), b[:block]) == mem.OK
 	}
