@@ -62,7 +62,7 @@ func (e event) report(b *testing.B) {
 // The probe itself checks that every call succeeds, and that all read the same.
 func TestSpeedComparisonDoesTheSameWork(t *testing.T) {
 	probe := buildPlayer(t)
-	for name, want := range map[string]int{"default": 17, "tavor": 8, "arbel": 8} {
+	for name, want := range map[string]int{"default": 21, "tavor": 8, "arbel": 8} {
 		if rows := hostNamed(name).measure(t, probe, testenv.RDMA44, time.Millisecond); len(rows) != want {
 			t.Errorf("%s: got %d rows, want %d: %v", name, len(rows), want, rows)
 		}

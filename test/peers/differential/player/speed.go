@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/adverb-rdma/adverb"
@@ -26,6 +27,7 @@ type workload struct {
 	name       string
 	qps, batch int
 	inline     bool
+	shuffled   bool
 }
 
 var workloads = []workload{
@@ -34,15 +36,22 @@ var workloads = []workload{
 	{name: "inline", qps: 1, batch: 1, inline: true},
 	{name: "inline", qps: 1, batch: maxBatch, inline: true},
 	{name: "cold", qps: 1000, batch: 1},
+	{name: "shuffled", qps: 1000, batch: 1, shuffled: true},
 }
 
 // calls returns how many calls a sample makes: enough to fill one QP, or one for each of many.
 func (w workload) calls() int { return max(depth/w.batch, w.qps) }
 func (w workload) items() int { return w.calls() * w.batch }
 
-// order returns the turns of the QPs. In the order of their making they would not be cold: where an
-// allocator leaves equal gaps, as malloc does, the CPU fetches the next QP's memory ahead.
-func (w workload) order() []int { return rand.New(rand.NewPCG(0, 0)).Perm(w.qps) }
+// order returns the turns of the QPs. In the order of their making the CPU can fetch the next QP's
+// memory ahead, wherever an allocator has left equal gaps.
+func (w workload) order() []int {
+	order := rand.New(rand.NewPCG(0, 0)).Perm(w.qps)
+	if !w.shuffled {
+		slices.Sort(order)
+	}
+	return order
+}
 
 // inTurn returns the QP of each call.
 func inTurn[QP any](qps []QP, w workload) (list []QP) {
@@ -214,10 +223,10 @@ func compareSpeed(newCard func() card, t *trace, duration time.Duration) {
 		r.best = map[lap]time.Duration{}
 	}
 	// A machine's speed drifts, so each race gets many short slices of the time.
-	const slices = 20
-	for range slices {
+	const turns = 20
+	for range turns {
 		for _, r := range races {
-			end := time.Now().Add(duration / time.Duration(slices*len(races)))
+			end := time.Now().Add(duration / time.Duration(turns*len(races)))
 			for more := true; more; more = time.Now().Before(end) {
 				for _, c := range r.contenders {
 					r.round(c)
