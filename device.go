@@ -46,6 +46,7 @@ type Device struct {
 	regions   regionTable
 	paging    pagingProbe
 	events    eventQueue
+	spareQPs  provider.Stock[*QP]
 }
 
 var lastDeviceID atomic.Uint64

@@ -10,6 +10,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/client/provider"
 	"github.com/adverb-rdma/adverb/internal/client/provider/mlx5"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
+	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -75,7 +76,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	case config.SendCQ == nil || config.RecvCQ == nil:
 		return nil, d.wrap(op, invalid("SendCQ and RecvCQ must both be set, if only to the same CQ"))
 	}
-	qp := new(QP)
+	qp := d.spareQPs.Take(dma.SizeOf[QP](), func(int) *QP { return new(QP) })
 	parents := qp.init(pd, config)
 	qp.h.init("QP", qp, &qp.send.guard, &qp.recv.guard)
 	err := d.create(op, &qp.h, parents, func() (string, error) {

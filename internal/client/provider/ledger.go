@@ -19,18 +19,21 @@ type Request struct {
 // retired. They are numbered from 0, and the numbers wrap. One poster and one
 // poller may use it at once.
 type Ledger struct {
+	mask  uint32
+	depth uint32
+	head  uint32 // head numbers the next request to post. Only the poster stores it.
+	tail  uint32 // tail numbers the oldest outstanding request. Only the poller stores it.
 	// requests holds request n at n modulo its length, which is a power of two.
 	requests []Request
-	mask     uint32
-	depth    uint32
-	head     uint32 // head numbers the next request to post. Only the poster stores it.
-	tail     uint32 // tail numbers the oldest outstanding request. Only the poller stores it.
 }
 
-// NewLedger returns a ledger for up to depth requests, in slots slots. Every Op
-// starts as OpRecv, so a receive queue need only write IDs.
-func NewLedger(depth, slots int) Ledger {
-	l := Ledger{requests: make([]Request, slots), mask: uint32(slots - 1), depth: uint32(depth)}
+// NewLedger returns a ledger for up to depth requests, in slots slots.
+func NewLedger(depth, slots int) Ledger { return LedgerIn(make([]Request, slots), depth) }
+
+// LedgerIn is NewLedger in the caller's memory. Every Op starts as OpRecv, so a receive queue need
+// only write IDs.
+func LedgerIn(slots []Request, depth int) Ledger {
+	l := Ledger{requests: slots, mask: uint32(len(slots) - 1), depth: uint32(depth)}
 	for i := range l.requests {
 		l.requests[i].Op = verbs.OpRecv
 	}

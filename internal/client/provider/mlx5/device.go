@@ -26,6 +26,7 @@ type Device struct {
 
 	uars    uarPool
 	records recordPool
+	memory  provider.Stock[[]byte] // It gives each QP its rings and ledgers.
 	indexes indexPool
 
 	// Each of these is nil if the kernel does not offer it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"syscall"
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
@@ -54,6 +55,13 @@ type qpShape struct {
 }
 
 func (s *qpShape) recvBytes() int { return s.caps.RecvDepth * s.recvStride }
+func (s *qpShape) ringBytes() int { return s.sendOffset + s.sendBlocks*blockSize }
+func (s *qpShape) sendSlots() int { return provider.CeilPow2(s.caps.SendDepth) }
+
+// memoryBytes adds the two ledgers, which follow the rings. They often fit in the rings' last page.
+func (s *qpShape) memoryBytes() int {
+	return s.ringBytes() + (s.caps.RecvDepth+s.sendSlots())*dma.SizeOf[provider.Request]()
+}
 
 // sendHeader returns the most bytes that lie before a request's data. An atomic always fits
 // the blocks that those and one more segment take.
@@ -144,7 +152,8 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	qp := newQP(&spec, &shape, d.features, &d.ctx.Space, d.records.alloc())
+	memory := d.memory.Take(shape.memoryBytes(), dma.AllocPages)
+	qp := newQP(&spec, &shape, d.features, &d.ctx.Space, memory, d.records.alloc())
 	qp.dev = d
 	if spec.Type == verbs.Raw {
 		qp.index = d.indexes.take()
@@ -158,14 +167,14 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 }
 
 // newQP makes the rings of a QP that has no number and no doorbell yet.
-func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space *dma.Space, r record) *QP {
+func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space *dma.Space, memory []byte, r record) *QP {
 	qp, _ := spec.Home.(*QP)
 	if qp == nil {
 		qp = new(QP)
 	}
 	*qp = QP{
 		sendCQ: spec.SendCQ.(*CQ), recvCQ: spec.RecvCQ.(*CQ), kind: spec.Type,
-		record: r, buf: space.Alloc(shape.sendOffset + shape.sendBlocks*blockSize),
+		record: r, buf: space.Pin(slices.Clip(memory[:shape.ringBytes()])),
 	}
 	qp.Granted = shape.caps
 	qp.srq, _ = spec.SRQ.(*SRQ)
@@ -182,8 +191,11 @@ func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space
 	granted := *spec
 	granted.QPCaps = shape.caps
 	rules := provider.NewSendRules(&granted, features)
-	qp.sq.init(qp.buf.Bytes[shape.sendOffset:], shape.caps.SendDepth, rules, &r.words[abi.MLX5_SND_DBR])
-	qp.rq.init(qp.buf.Bytes[:shape.recvBytes()], shape, &r.words[abi.MLX5_RCV_DBR])
+	slots := dma.ViewSlice[provider.Request](memory[shape.ringBytes():shape.memoryBytes()])
+	receives := provider.LedgerIn(slots[:shape.caps.RecvDepth], shape.caps.RecvDepth)
+	sends := provider.LedgerIn(slots[shape.caps.RecvDepth:], shape.caps.SendDepth)
+	qp.sq.init(qp.buf.Bytes[shape.sendOffset:], sends, rules, &r.words[abi.MLX5_SND_DBR])
+	qp.rq.init(qp.buf.Bytes[:shape.recvBytes()], receives, shape, &r.words[abi.MLX5_RCV_DBR])
 	if spec.Type == verbs.DCI {
 		qp.recvCQ = nil
 		qp.sq.streamMask = math.MaxUint16

@@ -9,17 +9,20 @@ import (
 
 // recvQueue is a ring of equal slots, each a list of data segments.
 type recvQueue struct {
-	ledger   provider.Ledger // ledger has one request for each slot.
+	// The fast path's fields share a cache line.
+	base   dma.Base // base is the start of segments.
+	stride uint32   // stride is the number of segments in a slot.
+	mask   uint32   // mask is the number of segments, less one.
+	record *uint32
+	ledger provider.Ledger // ledger has one request for each slot.
+
 	segments []mellanox.Segment
-	stride   uint32 // stride is the number of segments in a slot.
-	mask     uint32 // mask is the number of segments, less one.
-	record   *uint32
 	maxSGE   int
 }
 
-func (rq *recvQueue) init(ring []byte, shape *qpShape, record *uint32) {
+func (rq *recvQueue) init(ring []byte, ledger provider.Ledger, shape *qpShape, record *uint32) {
 	*rq = recvQueue{
-		ledger:   provider.NewLedger(shape.caps.RecvDepth, shape.caps.RecvDepth),
+		ledger: ledger, base: dma.BaseOf(ring),
 		segments: dma.ViewSlice[mellanox.Segment](ring),
 		stride:   uint32(shape.recvStride / segmentSize), mask: uint32(len(ring)/segmentSize - 1),
 		record: record, maxSGE: shape.caps.RecvSGEs(),
@@ -40,7 +43,7 @@ func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 		if !provider.IsSimpleRecv(wr) {
 			return rq.postAny(wrs)
 		}
-		*dma.Index(rq.segments, head&rq.mask) = mellanox.DataSegment(wr.Buf)
+		*dma.At[mellanox.Segment](rq.base, head&rq.mask*segmentSize) = mellanox.DataSegment(wr.Buf)
 		rq.ledger.At(head).ID = wr.ID
 		head++
 	}

@@ -70,7 +70,8 @@ func newRig(tb testing.TB, c rigConfig) *rig {
 	}
 	shape, err := shapeQP(&spec, &connectX5)
 	must.Succeed(tb, err)
-	r.QP = newQP(&spec, &shape, provider.BasicFeatures|verbs.FeatureAtomics|verbs.FeatureImm|verbs.FeatureWindows, &r.space, r.records.alloc())
+	features := provider.BasicFeatures | verbs.FeatureAtomics | verbs.FeatureImm | verbs.FeatureWindows
+	r.QP = newQP(&spec, &shape, features, &r.space, dma.AllocPages(shape.memoryBytes()), r.records.alloc())
 	r.QPN, r.sq.qpnField = testQPN, mellanox.Pair(0, testQPN<<8)
 	r.sq.doorbell = newDoorbell(r.uar, 0, 0, testBFSize)
 	r.cq.Attach(r.QP)

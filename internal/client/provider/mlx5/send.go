@@ -73,9 +73,9 @@ type sendQueue struct {
 	framer      *framer // framer is nil unless the QP is raw.
 }
 
-func (sq *sendQueue) init(ring []byte, depth int, rules provider.SendRules, record *uint32) {
+func (sq *sendQueue) init(ring []byte, ledger provider.Ledger, rules provider.SendRules, record *uint32) {
 	*sq = sendQueue{
-		ledger: provider.NewLedger(depth, provider.CeilPow2(depth)),
+		ledger: ledger,
 		bytes:  ring, blocks: dma.ViewSlice[block](ring),
 		mask:   uint32(len(ring)/blockSize - 1),
 		record: record, rules: rules, simple: rules.Simple,

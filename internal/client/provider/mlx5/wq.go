@@ -27,7 +27,8 @@ func (d *Device) NewWQ(spec provider.QPSpec) (provider.QP, error) {
 	}}
 	wq.Ctx = d.ctx
 	wq.Granted = shape.caps
-	wq.rq.init(wq.buf.Bytes, &shape, &wq.record.words[abi.MLX5_RCV_DBR])
+	ledger := provider.NewLedger(shape.caps.RecvDepth, shape.caps.RecvDepth)
+	wq.rq.init(wq.buf.Bytes, ledger, &shape, &wq.record.words[abi.MLX5_RCV_DBR])
 	req := abi.CreateWQ{
 		BufAddr: wq.buf.Addr(), DBAddr: wq.record.addr(), UserIndex: wq.index,
 		RQWQECount: uint32(shape.caps.RecvDepth), RQWQEShift: uint32(bits.TrailingZeros(uint(shape.recvStride))),
