@@ -122,7 +122,7 @@ func (c *Conn) needsProbe() bool {
 	w := &c.watchdog
 	if c.awaitsGreeting {
 		// siw_accept sends its reply before it takes over the socket. A greeting that arrives in
-		// between lies unread until more data follows it. The one probe for that must not be as early.
+		// between lies unread until more data follows it. A probe sent as early would lie unread too, and only one is sent.
 		return c.link.iwarp && c.dialled && !w.probed && w.silent >= min(w.peerTimeout/4, time.Second)
 	}
 	// On iWARP a probe shows that the last bytes have arrived, so that Close need not wait for them.

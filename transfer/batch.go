@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,6 @@ type batch struct {
 	queued   bool
 
 	progressAt time.Duration
-	refused    bool  // One of its operations failed the checks.
 	replayed   bool  // One of its connections has failed.
 	exposed    bool  // One has failed with a write of the batch in flight.
 	err        error // It says why the batch was aborted.
@@ -80,22 +80,7 @@ type chunk struct {
 // Errors worth testing for are ErrRevoked, ErrUnreachable and those of ctx. An operation that is out of
 // range gets EINVAL, and one that the grant does not allow gets EACCES. The others still run.
 func (r *Remote) Do(ctx context.Context, ops []Op) error {
-	e := r.engine
-	refusal := ctx.Err()
-	e.lock()
-	b := r.submit(ops, refusal)
-	b.drive(ctx)
-	if b.finished {
-		<-b.done
-	} else {
-		e.unlock()
-		b.wait(ctx)
-		e.lock()
-	}
-	mayHaveFailed := b.refused || b.err != nil
-	*b = batch{again: b.again, done: b.done}
-	e.spareBatches = append(e.spareBatches, b)
-	e.unlock()
+	mayHaveFailed := r.run(ctx, ops)
 	for i := 0; mayHaveFailed && i < len(ops); i++ {
 		if err := ops[i].Err; err != nil {
 			return err
@@ -104,41 +89,67 @@ func (r *Remote) Do(ctx context.Context, ops []Op) error {
 	return nil
 }
 
-// submit checks the operations, and queues them unless there is a refusal.
-func (r *Remote) submit(ops []Op, refusal error) *batch {
-	p := r.attach()
-	e := p.engine
-	b := e.newBatch()
-	b.remote = r
-	b.ops = ops
-	b.progressAt = e.now
+// run is Do, but reports only whether an operation may have failed. It runs unlocked.
+func (r *Remote) run(ctx context.Context, ops []Op) (mayHaveFailed bool) {
+	e := r.engine
+	ended := ctx.Err()
+	e.lock()
+	defer e.unlock()
+	refusal := cmp.Or(r.attach(), ended)
+	bytes, anyRefused := r.admit(ops, refusal)
+	if bytes == 0 {
+		return anyRefused
+	}
+	b := r.submit(ops, bytes)
+	b.drive(ctx)
+	if b.finished {
+		<-b.done
+	} else {
+		e.unlock()
+		b.wait(ctx)
+		e.lock()
+	}
+	aborted := b.err != nil
+	*b = batch{again: b.again, done: b.done}
+	e.spareBatches = append(e.spareBatches, b)
+	return anyRefused || aborted
+}
+
+// admit gives an error to each operation that cannot run, which with a refusal is all of them. It
+// returns the bytes of the others.
+func (r *Remote) admit(ops []Op, refusal error) (bytes int64, anyRefused bool) {
 	for i := range ops {
 		op := &ops[i]
 		op.Done = time.Time{}
-		op.Err = r.check(op)
+		op.Err = refusal
+		if err := r.check(op); err != nil {
+			op.Err = fmt.Errorf("operation %d: %w", i, err)
+		}
 		if op.Err == nil {
-			b.unposted += op.Local.n
+			bytes += op.Local.n
 		} else {
-			b.refused = true
-			op.Err = fmt.Errorf("operation %d: %w", i, op.Err)
+			anyRefused = true
 		}
 	}
+	return bytes, anyRefused
+}
+
+// submit queues the operations that were admitted, which have so many bytes.
+func (r *Remote) submit(ops []Op, bytes int64) *batch {
+	p := r.peer
+	e := r.engine
+	b := e.newBatch()
+	b.remote = r
+	b.ops = ops
+	b.unposted = bytes
+	b.progressAt = e.now
 	b.skipIdleOps()
 	r.batches++
 	p.batches[b] = struct{}{}
-	switch {
-	case r.err != nil:
-		b.abort(r.err)
-	case refusal != nil:
-		b.abort(refusal)
-	case !b.hasWork():
-		b.settle()
-	default:
-		e.busy[p] = struct{}{}
-		e.startTicking()
-		b.enqueue()
-		p.probe()
-	}
+	e.busy[p] = struct{}{}
+	e.startTicking()
+	b.enqueue()
+	p.probe()
 	return b
 }
 

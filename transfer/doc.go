@@ -9,7 +9,8 @@
 // or a NIC fails, its work moves to the others, and it is used again once it returns.
 //
 // Ownership is exact. When Remote.Do returns, no NIC touches its local memory again. When
-// Grant.Revoke returns, no peer touches the range.
+// Grant.Revoke returns, no peer touches the range, unless the grant is Trusted and the peer
+// bypasses this package.
 //
 // It works on RoCE and InfiniBand: with mlx5, rxe and the NICs of package softnic, also under
 // testing/synctest. Nothing is encrypted, and whoever has a ticket has what it grants.

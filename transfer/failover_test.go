@@ -66,14 +66,18 @@ type fault struct {
 	name         string
 	strike, mend func(*pair)
 	limit        time.Duration // The transfer may stall for less than this.
+	rest         time.Duration // The rail is used again so long after it was mended.
 }
 
+const eventStall = 100 * time.Millisecond
+
 var faults = []fault{
-	{"local link", func(p *pair) { p.user.cards[0].SetLink(false) }, func(p *pair) { p.user.cards[0].SetLink(true) }, 100 * time.Millisecond},
-	{"far link", func(p *pair) { p.owner.cards[0].SetLink(false) }, func(p *pair) { p.owner.cards[0].SetLink(true) }, 100 * time.Millisecond},
-	{"local NIC", func(p *pair) { must.OK(p.user.cards[0].Close()) }, func(p *pair) { p.replug(p.user, 0) }, 100 * time.Millisecond},
-	{"far NIC", func(p *pair) { must.OK(p.owner.cards[0].Close()) }, func(p *pair) { p.replug(p.owner, 0) }, 100 * time.Millisecond},
-	{"silent path", func(p *pair) { p.link(p.user.cards[0], p.owner.cards[0], softnic.Path{Down: true}) }, func(*pair) {}, time.Second},
+	{"local link", func(p *pair) { p.user.cards[0].SetLink(false) }, func(p *pair) { p.user.cards[0].SetLink(true) }, eventStall, time.Second},
+	{"far link", func(p *pair) { p.owner.cards[0].SetLink(false) }, func(p *pair) { p.owner.cards[0].SetLink(true) }, eventStall, time.Second},
+	{"local NIC", func(p *pair) { must.OK(p.user.cards[0].Close()) }, func(p *pair) { p.replug(p.user, 0) }, eventStall, 10 * time.Second},
+	{"far NIC", func(p *pair) { must.OK(p.owner.cards[0].Close()) }, func(p *pair) { p.replug(p.owner, 0) }, eventStall, 10 * time.Second},
+	{"silent path", func(p *pair) { p.link(p.user.cards[0], p.owner.cards[0], softnic.Path{Down: true}) }, func(*pair) {},
+		760 * time.Millisecond, 10 * time.Second},
 }
 
 func TestWorkMovesAndReturns(t *testing.T) {
@@ -96,13 +100,22 @@ func TestWorkMovesAndReturns(t *testing.T) {
 
 				f.mend(p)
 				w.rails(p.user, p.owner, gbps/2, gbps/2)
-				time.Sleep(restFactor * stallLimit)
+				time.Sleep(f.rest)
 				p.mustMove(write)
 				back := p.rail(0)
 				must.Hold(back.State == PathUp && back.Bytes > lost.Bytes+mib/2, "the mended path is %+v", back)
 			})
 		})
 	}
+}
+
+func TestPathOfTheLongestRoundTripWorks(t *testing.T) {
+	bothWays(t, func(w *world, write bool) {
+		p := w.pair(1, 64*mib)
+		w.link(p.user.cards[0], p.owner.cards[0], softnic.Path{Latency: 25 * time.Millisecond})
+		p.mustMove(write)
+		must.Equal("the requests that were sent again", p.rail(0).Retries, 0)
+	})
 }
 
 func TestNewAddressIsFollowed(t *testing.T) {
@@ -242,6 +255,7 @@ func TestRemoteOutlivesTheEnginesMemoryOfItsOwner(t *testing.T) {
 			must.Equal("what the requester keeps", p.user.census(), census{})
 		}
 		revoked := must.Get(p.far.Grant(0, page, remoteAccess))
+		first := p.grant.Ticket()
 		ofRevoked, unused, closed := p.open(revoked), p.open(p.grant), p.open(p.grant)
 		p.mustMove(true)
 		must.OK(p.owner.cards[0].SetAddrs(netip.MustParseAddr("192.0.2.77"))) // No ticket has this address.
@@ -249,15 +263,18 @@ func TestRemoteOutlivesTheEnginesMemoryOfItsOwner(t *testing.T) {
 
 		forget()
 		p.mustMove(true)
+		must.OK(must.Get(p.user.Open(w.ctx, first)).Close()) // It shares what the first Remote knows.
 		forget()
 		must.OK(p.remote.Notify(w.ctx, []byte("done")))
 		must.Match("the notice", must.Get(p.grant.Notice(w.ctx)), []byte("done"))
 		forget()
 		must.OK(revoked.Revoke())
 		must.Be(must.Err(ofRevoked.ReadAt(make([]byte, 1), 0)), ErrRevoked)
+		forget()
 		must.OK(closed.Close())
 		must.Be(must.Err(closed.ReadAt(make([]byte, 1), 0)), os.ErrClosed)
-		forget()
+		must.Be(closed.Notify(w.ctx, nil), os.ErrClosed)
+		must.Equal("what the use of a closed Remote leaves", p.user.census(), census{})
 		must.OK(p.user.Close())
 		must.Be(unused.Notify(w.ctx, nil), os.ErrClosed)
 	})

@@ -48,8 +48,8 @@ func TestMemoryIsFlatFromTenToAThousandPeers(t *testing.T) {
 		many := measureFootprint() // The Remotes are still open, but only the engine could be keeping them.
 
 		each := (held.heap - many.heap) / len(remotes)
-		t.Logf("with open Remotes of 10 owners the heap has %d bytes. With 1,000 it has %d, and %d for each *Remote that the user keeps",
-			few.heap, many.heap, each)
+		t.Logf("the heap has %d bytes with Remotes of 10 owners, and %d with 1,000. The engine keeps %d of those, and the user %d for each",
+			few.heap, held.heap, many.heap, each)
 		must.Hold(many.heap-few.heap < 256<<10 && held.goroutines <= few.goroutines, "%+v grew to %+v", few, many)
 		must.Hold(each < 512, "an idle Remote takes %d bytes", each)
 	})

@@ -57,14 +57,13 @@ func (r *Remote) sendNotice(ctx context.Context, notice []byte) (*message, error
 	var c *call
 	ended := make(chan error, 1)
 	e.lock()
-	p := r.attach()
-	if r.err != nil {
-		ended <- r.err
+	if err := r.attach(); err != nil {
+		ended <- err
 	} else {
-		m := p.message(kindNotify, r.id)
+		m := r.peer.message(kindNotify, r.id)
 		m.Secret = bytesOf(r.ticket.secret)
 		m.body = notice
-		c = p.call(m, min(e.config.PeerTimeout, noticePatience), func(m *message, err error) {
+		c = r.peer.call(m, min(e.config.PeerTimeout, noticePatience), func(m *message, err error) {
 			reply = m
 			ended <- err
 		})

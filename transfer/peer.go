@@ -88,7 +88,7 @@ func (e *Engine) findPeer(t Ticket) *peer {
 	return p
 }
 
-// isPossible reports whether any path is.
+// isPossible reports whether one of our NICs speaks the protocol of one of the owner's.
 func (p *peer) isPossible() bool {
 	for i := range p.paths {
 		if p.paths[i].isPossible() {
@@ -113,7 +113,6 @@ func (p *peer) adopt(r roster) bool {
 	return true
 }
 
-// message needs no lock.
 func (p *peer) message(k kind, object uint64) *message {
 	return &message{header: header{Kind: k, Owner: p.owner, Peer: p.id, Object: object}}
 }
@@ -343,11 +342,10 @@ func (p *peer) remotesAreIdle() bool {
 	return true
 }
 
-// forget leaves nothing of the owner but the tickets in its remotes, which get its latest addresses.
+// forget leaves nothing of the owner but the tickets and the addresses in its remotes.
 func (p *peer) forget() {
-	latest := string(p.roster.append(nil))
 	for _, r := range p.remotes {
-		r.ticket.roster = latest
+		r.roster = p.roster
 		r.detach()
 	}
 	delete(p.engine.peers, p.id)

@@ -18,7 +18,7 @@ const (
 // use. It is an io.ReaderAt and an io.WriterAt, and must be closed.
 //
 // Once all of an owner's Remotes have been idle for a minute or two, the engine keeps nothing for
-// them. The next call then takes as long as Open did.
+// them. The next call then asks for the grant and connects again.
 type Remote struct {
 	engine *Engine
 	id     uint64
@@ -28,7 +28,8 @@ type Remote struct {
 	access verbs.Access
 
 	ticket   Ticket
-	peer     *peer // It is nil, as is the table, while the engine has forgotten the owner.
+	roster   roster // It is the owner's latest, from when the engine forgot the owner.
+	peer     *peer  // It is nil, as is the table, while the owner is forgotten and after Close.
 	table    *table
 	keyrings map[pathID]*keyring // It is for a table that has windows.
 	session  uint64              // The table is good only in this session.
@@ -98,26 +99,33 @@ func (e *Engine) newRemote(t Ticket, opened chan error) (*Remote, error) {
 	if p.gone != nil {
 		return nil, p.gone
 	}
-	r := &Remote{engine: e, id: e.newID(), ticket: t, opened: opened}
-	r.attach()
+	r := &Remote{engine: e, id: e.newID(), ticket: t, peer: p, opened: opened}
+	p.remotes[r.id] = r
+	p.usedAt = e.now
 	r.startFetch(1)
 	return r, nil
 }
 
-// attach begins each use of the remote. It returns the owner, which the engine may have to learn again.
-func (r *Remote) attach() *peer {
+// attach begins each later use of the remote, for which the engine may have to learn of the owner again.
+// It returns why the remote is of no more use, or nil.
+func (r *Remote) attach() error {
 	e := r.engine
+	if r.peer == nil && e.closing {
+		r.fail(errEngineClosed)
+	}
+	if r.err != nil {
+		return r.err
+	}
 	if r.peer == nil {
 		r.peer = e.findPeer(r.ticket)
+		r.peer.adopt(r.roster)
 		r.peer.remotes[r.id] = r
-		if e.closing {
-			r.fail(errEngineClosed)
-		} else if r.peer.gone != nil {
-			r.fail(r.peer.gone)
-		}
 	}
 	r.peer.usedAt = e.now
-	return r.peer
+	if r.peer.gone != nil {
+		r.fail(r.peer.gone)
+	}
+	return r.err
 }
 
 // detach drops all that the ticket can bring back.

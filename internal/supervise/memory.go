@@ -22,7 +22,7 @@ type addressSpace struct {
 	pid  int
 	file int
 	// probe is /proc/PID/pagemap, which stays with its memory too, and answers exists at a third of
-	// the cost. It is file on a kernel without one.
+	// the cost. Without pagemap, probe equals file.
 	probe int
 	pins  int // pins is guarded by addressSpaces.mu.
 }

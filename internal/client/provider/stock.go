@@ -9,7 +9,7 @@ import "sync"
 type Stock[T any] struct {
 	mu    sync.Mutex
 	size  int
-	taken int // So many parts in a row had that size.
+	taken int // So many parts in a row had that size, and are still in use.
 	spare []T
 }
 
@@ -26,8 +26,7 @@ func (s *Stock[T]) Take(size int, allocate func(size int) T) T {
 	defer s.mu.Unlock()
 	if size != s.size {
 		s.size = size
-		s.taken = 0
-		s.spare = nil
+		s.emptyLocked()
 	}
 	if len(s.spare) == 0 {
 		s.spare = make([]T, 1+min(s.taken/takenPerSpare, mostSpares, mostSpareBytes/size))
@@ -40,4 +39,16 @@ func (s *Stock[T]) Take(size int, allocate func(size int) T) T {
 	s.spare = s.spare[1:]
 	s.taken++
 	return part
+}
+
+// Empty must follow the end of each part's use, so that QPs that come and go build up no stock.
+func (s *Stock[T]) Empty() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.emptyLocked()
+}
+
+func (s *Stock[T]) emptyLocked() {
+	s.taken = 0
+	s.spare = nil
 }

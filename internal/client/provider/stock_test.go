@@ -2,6 +2,18 @@ package provider
 
 import "testing"
 
+func TestStockAllocatesNothingAheadForPartsThatComeAndGo(t *testing.T) {
+	var s Stock[int]
+	made := 0
+	for range 1000 {
+		s.Take(1, func(int) int { made++; return made })
+		s.Empty()
+	}
+	if made != 1000 {
+		t.Errorf("it made %d parts for 1,000 that were taken", made)
+	}
+}
+
 func TestStockHoldsLittleAndGivesEachPartOnce(t *testing.T) {
 	type part struct{ size, number int }
 	var s Stock[part]

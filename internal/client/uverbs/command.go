@@ -1,9 +1,10 @@
 package uverbs
 
 import (
+	"runtime"
+
 	abi "github.com/adverb-rdma/adverb/internal/abi/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
-	"runtime"
 )
 
 // An Attr is one argument of an ioctl method.

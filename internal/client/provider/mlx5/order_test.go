@@ -9,6 +9,7 @@ import (
 
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/client/provider/mellanox"
+	"github.com/adverb-rdma/adverb/internal/client/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -18,7 +19,8 @@ import (
 
 func TestRecordFollowsTheRequest(t *testing.T) {
 	for _, more := range [][]verbs.SGE{nil, {bufB}} { // These take the fast path and the general one.
-		r, shared := newRig(t, rigConfig{}), newRig(t, rigConfig{srqDepth: 1})
+		caps := uverbs.QPCaps{SendDepth: 4, RecvDepth: 4, MaxSGE: 1 + len(more)}
+		r, shared := newRig(t, rigConfig{caps: caps}), newRig(t, rigConfig{srqDepth: 1})
 		var card sync.WaitGroup
 		watch := func(queue string, record *uint32, ring []mellanox.Segment) {
 			card.Go(func() {
