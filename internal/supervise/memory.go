@@ -3,6 +3,8 @@
 package supervise
 
 import (
+	"os"
+	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -148,7 +150,7 @@ type unpinned struct{ space *addressSpace }
 
 // Read implements mem.Foreign.
 func (u unpinned) Read(addr uint64, b []byte) error {
-	if err := mem.Process(u.space.pid).Read(addr, b); err != nil || !u.space.exists() {
+	if err := u.byAnyThread(mem.Process.Read, addr, b); err != nil || !u.space.exists() {
 		return unix.EFAULT
 	}
 	return nil
@@ -162,7 +164,22 @@ func (u unpinned) Publish(addr uint64, b []byte) error {
 	if !u.space.exists() {
 		return unix.EFAULT
 	}
-	return mem.Process(u.space.pid).Publish(addr, b)
+	return u.byAnyThread(mem.Process.Publish, addr, b)
+}
+
+// byAnyThread tries the other threads after a failure, since the pid names no memory once the
+// first thread has exited.
+func (u unpinned) byAnyThread(access func(mem.Process, uint64, []byte) error, addr uint64, b []byte) error {
+	if access(mem.Process(u.space.pid), addr, b) == nil {
+		return nil
+	}
+	tasks, _ := os.ReadDir(thread(u.space.pid).path("task")) // A process that has gone has none.
+	for _, task := range tasks {
+		if tid, err := strconv.Atoi(task.Name()); err == nil && access(mem.Process(tid), addr, b) == nil {
+			return nil
+		}
+	}
+	return unix.EFAULT
 }
 
 // hold returns a region of a thread's memory, which keeps that open until it is released.
