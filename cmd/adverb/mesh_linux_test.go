@@ -95,6 +95,18 @@ func TestMeshWatchesUntilASignal(t *testing.T) {
 	}
 }
 
+func TestMatrixIsColouredOnATerminal(t *testing.T) {
+	screen, tty := openTerminal(t)
+	cmd := withEnv(command(t, "adverb", "mesh", "--demo"), "TERM=xterm", "NO_COLOR=")
+	cmd.Stdout = tty
+	must.Succeed(t, cmd.Start())
+	must.Succeed(t, tty.Close())
+	text, _ := io.ReadAll(screen) // It ends with EIO.
+	_ = cmd.Wait()                // The demo has a fault, which the exit status reports.
+	matrix, _, _ := strings.Cut(string(text), "finding")
+	mustContain(t, matrix, "\x1b[32m", "\x1b[33m")
+}
+
 func TestTerminalIsRedrawnInColour(t *testing.T) {
 	show := func(rows uint16, env string) string {
 		screen, tty := openTerminal(t)

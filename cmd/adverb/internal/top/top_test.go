@@ -89,3 +89,19 @@ func TestFollowsTrafficFaultsAndUnplugging(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatRisesIsHighlighted(t *testing.T) {
+	t.Setenv("NO_COLOR", "")
+	screen := must.Try(os.CreateTemp(t.TempDir(), "screen"))(t)
+	defer screen.Close()
+	l := Line{State: "active", Retransmissions: new(7.0), Marks: new(0.0), Errors: new(3.0), Rising: []rising{{"port_xmit_discards", 3}}}
+	var p console.Page
+	l.addTo(p.Line(), 0, true)
+	must.Succeed(t, (&console.Console{Terminal: screen}).Show(&p))
+	text := strings.ReplaceAll(string(must.Try(os.ReadFile(screen.Name()))(t)), " ", "")
+	for _, want := range []string{"\x1b[33m7", "\x1b[2m0", "\x1b[1;31m3", "\x1b[33mport_xmit_discards=3"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q lacks %q", text, want)
+		}
+	}
+}
