@@ -48,11 +48,18 @@ func TestTablesJudgeTheMedianRun(t *testing.T) {
 		"| `PostRecv` of 16 | 12.3ns | 123µs | 0.50 of the time | 0.6 |  |\n",
 		"four in flight | 12.3ns | 123µs | 0.50 of the speed | 0.9, **missed** |  |\n",
 		"without loss | 12.3ns | 123µs | 0.50 of the speed | 0.3 |  |\n",
+		"System calls on files | 12.3 | 1.23e+05 | 0.50 | 1 |  |\n",
 		"of those ends | 0.5 | 32 |\n",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the tables lack %q:\n%s", want, text)
 		}
+	}
+}
+
+func TestRatioNearItsTargetShowsItsSide(t *testing.T) {
+	if got := (row{figure: "time/c", target: 0.45}).ratioCell(0.453); got != "0.453 of the time" {
+		t.Errorf("got %q", got)
 	}
 }
 

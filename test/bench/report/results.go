@@ -70,13 +70,25 @@ func (r row) targetCell(m metrics) string {
 }
 
 func (r row) ratioCell(ratio float64) string {
-	switch {
-	case ratio == 0:
+	if ratio == 0 {
 		return ""
-	case r.isSpeed():
-		return fmt.Sprintf("%.2f of the speed", ratio)
 	}
-	return fmt.Sprintf("%.2f of the time", ratio)
+	text := fmt.Sprintf("%.2f", ratio)
+	if ratio < 0.1 || text == fmt.Sprintf("%.2f", r.target) && ratio != r.target { // It must show on which side it is.
+		text = fmt.Sprintf("%.3f", ratio)
+	}
+	if measure, _, _ := strings.Cut(r.figure, "/"); measure == "speed" || measure == "time" {
+		return text + " of the " + measure
+	}
+	return text
+}
+
+// cell gives one of a run's metrics.
+func (m metrics) cell(unit string) string {
+	if strings.HasPrefix(unit, "ns/") {
+		return timeCell(m[unit])
+	}
+	return fmt.Sprintf("%.3g", m[unit])
 }
 
 func timeCell(ns float64) string {
@@ -103,7 +115,7 @@ func (rs *results) tables() (string, error) {
 			case t.baseline == "":
 				fmt.Fprintf(&text, "| %s | %.3g | %s |\n", r.work, figure, r.targetCell(m))
 			default:
-				fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %s |\n", r.work, timeCell(m[r.ours]), timeCell(m[r.baseline]),
+				fmt.Fprintf(&text, "| %s | %s | %s | %s | %s | %s |\n", r.work, m.cell(r.ours), m.cell(r.baseline),
 					r.ratioCell(figure), r.targetCell(m), r.ratioCell(m[r.bare]))
 			}
 		}

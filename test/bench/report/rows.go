@@ -14,6 +14,7 @@ var runs = []run{
 	{"RunIdleQPs", "-benchtime 3x ./test/bench"},
 	{"IdleConnections", "-benchtime 1x ./test/bench"},
 	{"^Benchmark(WritesBesideRelease|Idle)$", "-benchtime 5x ./test/peers/stock"},
+	{"Connecting", "-benchtime 1x ./test/peers/guest"},
 }
 
 func (r run) arguments() []string {
@@ -27,7 +28,7 @@ func (r run) String() string {
 // A row is one benchmark. Its other strings are the units of that benchmark's metrics.
 type row struct {
 	work, benchmark string
-	ours, baseline  string // These are times, unless the figure is no ratio.
+	ours, baseline  string // These are times if they begin with "ns/". Both are empty if the figure is no ratio.
 	figure, bare    string
 	// A target is the most that a figure may be, or the least if that is a speed.
 	target float64
@@ -107,11 +108,16 @@ var tables = []table{
 			"ns/write", "ns/release-write", "speed/release", "", 1.4, ""},
 		{"One 64-byte WRITE at a time among 10,000 idle QPs, beside one QP", "RunIdleQPs",
 			"ns/write-among-10000", "ns/write-alone", "time/alone", "", 3, ""},
+		{"Percent of a core while a program holds an idle QP, beside the first release", "Idle",
+			"%core", "release-%core", "cpu/release", "", 1, ""},
+	}},
+	{"`NewQP` and `Connect` on Linux's mlx5 driver", "libibverbs", []row{
+		{"System calls on files", "Connecting", "calls", "c-calls", "calls/c", "", 1, ""},
+		{"Firmware commands, with the QP's destruction", "Connecting", "commands", "c-commands", "commands/c", "", 1, ""},
 	}},
 	{"Idle", "", []row{
 		{work: "Cores for 10,000 `rdmanet` connections on the wire, both ends", benchmark: "Wire10000IdleConnections",
 			figure: "cores", target: 0.1},
 		{work: "KiB of heap for each of those ends", benchmark: "Wire10000IdleConnections", figure: "KiB/end", target: 32},
-		{work: "Percent of a core for `adverb run`, while a program holds a connected QP", benchmark: "Idle", figure: "%core"},
 	}},
 }

@@ -80,28 +80,47 @@ func (t tally) forEach(n int) (total int) {
 	return total
 }
 
-func TestConnectingCostsNoMoreThanWithLibibverbs(t *testing.T) {
+// A connectCost is what it takes to make and connect a QP. The commands include its destruction.
+type connectCost struct{ calls, commands int }
+
+func measureConnecting(tb testing.TB) (ours, theirs connectCost) {
 	const few, more = 20, 60 // The first QPs also allocate doorbell pages.
-	testenv.Program(t, "strace", "strace")
+	testenv.Program(tb, "strace", "strace")
 	var trace transcript
-	g := boot(t, guestConfig{card: newCard(t, nicpci.Config{Trace: &trace})})[0]
-	cost := func(program string) (calls, commands int) {
+	g := boot(tb, guestConfig{card: newCard(tb, nicpci.Config{Trace: &trace})})[0]
+	cost := func(program string) connectCost {
 		system, firmware := tally{}, tally{}
 		for n, weight := range map[int]int{few: -1, few + more: 1} {
 			before := len(trace.String())
-			out := g.run(t, fmt.Sprintf("strace -f -qq -e trace=%%desc,%%file,%%net %s %d %s", program, n, mlx5(g).gid()))
+			out := g.run(tb, fmt.Sprintf("strace -f -qq -e trace=%%desc,%%file,%%net %s %d %s", program, n, mlx5(g).gid()))
 			// The runtime's poller and its heap are no part of a connection, nor is the driver's cache of keys.
 			system.add(`(?m)^(?:\[pid +\d+\] )?(\w+)\(`, regexp.MustCompile(`epoll_pwait\(|mmap\(`).ReplaceAllString(out, ""), weight)
 			firmware.add(`command (\w+):`, trace.String()[before:], weight)
 			delete(firmware, "CREATE_MKEY")
 		}
-		calls, commands = system.forEach(more), firmware.forEach(more)
-		t.Logf("each QP takes the system calls %v, and the firmware commands %v", system, firmware)
-		return calls, commands
+		c := connectCost{system.forEach(more), firmware.forEach(more)}
+		tb.Logf("each QP takes the system calls %v, and the firmware commands %v", system, firmware)
+		return c
 	}
-	ourCalls, ourCommands := cost("-E " + roleVariable + "=" + roleConnect + " " + must.Try(os.Executable())(t))
-	calls, commands := cost(g.compile(t, "connect", connectSource))
-	if ourCalls > calls || ourCommands > commands || ourCalls == 0 || ourCommands == 0 {
-		t.Errorf("a QP takes %d system calls and %d firmware commands, and with libibverbs %d and %d", ourCalls, ourCommands, calls, commands)
+	ours = cost("-E " + roleVariable + "=" + roleConnect + " " + must.Try(os.Executable())(tb))
+	return ours, cost(g.compile(tb, "connect", connectSource))
+}
+
+func TestConnectingCostsNoMoreThanWithLibibverbs(t *testing.T) {
+	ours, theirs := measureConnecting(t)
+	if ours.calls > theirs.calls || ours.commands > theirs.commands || ours.calls == 0 || ours.commands == 0 {
+		t.Errorf("a QP takes %+v, and with libibverbs %+v", ours, theirs)
 	}
+}
+
+func BenchmarkConnecting(b *testing.B) {
+	ours, theirs := measureConnecting(b)
+	report := func(unit string, ours, theirs int) {
+		b.ReportMetric(float64(ours), unit)
+		b.ReportMetric(float64(theirs), "c-"+unit)
+		b.ReportMetric(float64(ours)/float64(theirs), unit+"/c")
+	}
+	b.ReportMetric(0, "ns/op")
+	report("calls", ours.calls, theirs.calls)
+	report("commands", ours.commands, theirs.commands)
 }

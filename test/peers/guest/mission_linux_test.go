@@ -49,12 +49,12 @@ func onCard(check func(*rig.Rig)) func(*testing.T) {
 }
 
 // compile builds a program for libmlx5 on the host, and returns its path in the guest's scratch directory.
-func (g *guest) compile(t *testing.T, name, source string) string {
-	t.Helper()
+func (g *guest) compile(tb testing.TB, name, source string) string {
+	tb.Helper()
 	path := filepath.Join(g.scratch, name)
 	if !inGuest() {
-		if out, err := testenv.GCC(t, source, "-x", "c", "-", "-o", path, "-lmlx5", "-libverbs"); err != nil {
-			t.Fatalf("%v\n%s", err, out)
+		if out, err := testenv.GCC(tb, source, "-x", "c", "-", "-o", path, "-lmlx5", "-libverbs"); err != nil {
+			tb.Fatalf("%v\n%s", err, out)
 		}
 	}
 	return path

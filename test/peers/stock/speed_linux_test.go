@@ -100,24 +100,34 @@ func tcpGbits(b *testing.B, size, messages int) float64 {
 	return float64(8*size*messages) / float64(time.Since(start))
 }
 
-// BenchmarkIdle reports the supervisor's share of a core, a second at a time,
+// BenchmarkIdle reports the share of a core that each command's supervisor takes, a second at a time,
 // while a program holds a connected QP and does nothing.
 func BenchmarkIdle(b *testing.B) {
-	cmd := testenv.Supervised(b, nil, testenv.RDMA44.Compile(b, "testdata/idle.c"))
-	stdin := must.Try(cmd.StdinPipe())(b)
-	stdout := must.Try(cmd.StdoutPipe())(b)
-	must.Succeed(b, cmd.Start())
-	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
-		b.Fatalf("read %q, %v", line, err)
-	}
-	before := cpuTime(b, cmd.Process.Pid)
+	program := testenv.RDMA44.Compile(b, "testdata/idle.c")
+	ours, release := startIdle(b, testenv.Adverb(b), program), startIdle(b, buildRelease(b), program)
+	ourStart, releaseStart := cpuTime(b, ours), cpuTime(b, release)
 	for b.Loop() {
 		time.Sleep(time.Second)
 	}
+	ourTime, releaseTime := float64(cpuTime(b, ours)-ourStart), float64(cpuTime(b, release)-releaseStart)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(100*float64(cpuTime(b, cmd.Process.Pid)-before)/float64(b.Elapsed()), "%core")
-	_ = stdin.Close()
-	must.Succeed(b, cmd.Wait())
+	b.ReportMetric(100*ourTime/float64(b.Elapsed()), "%core")
+	b.ReportMetric(100*releaseTime/float64(b.Elapsed()), "release-%core")
+	b.ReportMetric(ourTime/releaseTime, "cpu/release")
+}
+
+// startIdle runs the program under a command until the benchmark ends, and returns the supervisor's pid.
+func startIdle(b *testing.B, command, program string) int {
+	cmd := testenv.Supervised(b, nil, program)
+	cmd.Path = command
+	must.Try(cmd.StdinPipe())(b) // The program waits for its end.
+	stdout := must.Try(cmd.StdoutPipe())(b)
+	must.Succeed(b, cmd.Start())
+	b.Cleanup(func() { _ = cmd.Wait() }) // The end of the context has killed it.
+	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
+		b.Fatalf("read %q, %v", line, err)
+	}
+	return cmd.Process.Pid
 }
 
 // cpuTime sums the scheduler's own count, since ticks miss short bursts.

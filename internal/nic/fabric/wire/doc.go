@@ -18,7 +18,7 @@ package wire
 //   - MigReq is set in every packet, as a card sets it on a QP with no alternate path. It is ignored on
 //     receipt, as are reserved bits, FECN and BECN.
 //   - A packet is ECN-capable only if its traffic class says so. The rate that a CNP sets covers sends,
-//     writes and responses to reads, on every QP type.
+//     writes and responses to reads, on RC, UC and UD.
 //
 // # Under load
 //
