@@ -167,7 +167,8 @@ func (d *Device) NewQP(spec provider.QPSpec) (provider.QP, error) {
 }
 
 // newQP makes the rings of a QP that has no number and no doorbell yet.
-func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space *dma.Space, memory []byte, r record) *QP {
+func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space *dma.Space,
+	memory []byte, r record) *QP {
 	qp, _ := spec.Home.(*QP)
 	if qp == nil {
 		qp = new(QP)
