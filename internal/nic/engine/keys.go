@@ -79,20 +79,25 @@ func (k *Key) SetTag(tag uint8) { k.num = k.num&^0xff | uint32(tag) }
 
 // lookup returns the key of that number if it grants need to n bytes at addr.
 func (d *Device) lookup(pd, num uint32, addr, n uint64, need verbs.Access) *Key {
-	k := d.keys.get(keyIndex(num))
+	if k := d.keys.get(keyIndex(num)); k.grants(pd, num, addr, n, need) {
+		return k
+	}
+	return nil
+}
+
+// grants is lookup's check of a key, which may be nil. It is inlined.
+func (k *Key) grants(pd, num uint32, addr, n uint64, need verbs.Access) bool {
 	if k == nil || k.num != num || k.Free || k.PD != pd && num != nullKey || k.Access&need != need {
-		return nil
+		return false
 	}
-	if off := addr - k.IOVA; addr < k.IOVA || off > k.Len || n > k.Len-off {
-		return nil
-	}
-	return k
+	off := addr - k.IOVA
+	return addr >= k.IOVA && off <= k.Len && n <= k.Len-off
 }
 
 // Local returns the memory that an SGE names, and the offset in it, or nil.
 func (d *Device) Local(pd uint32, sge verbs.SGE, need verbs.Access) (*mem.Region, uint64) {
-	k := d.lookup(pd, sge.LKey, sge.Addr, uint64(sge.Len), need)
-	if k == nil || k.isWindow {
+	k := d.keys.get(keyIndex(sge.LKey))
+	if !k.grants(pd, sge.LKey, sge.Addr, uint64(sge.Len), need) || k.isWindow {
 		return nil, 0
 	}
 	return &k.Memory, sge.Addr - k.IOVA

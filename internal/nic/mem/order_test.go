@@ -3,6 +3,7 @@ package mem
 import (
 	"bytes"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,17 +13,19 @@ import (
 
 // The race detector sees a wrong order however the two goroutines run.
 func TestPublishWritesTheLastWordLast(t *testing.T) {
-	ring, entry := dma.AllocPages(1), bytes.Repeat([]byte{1}, 64)
-	region := Local(ring)
-	var nic sync.WaitGroup
-	defer nic.Wait()
-	nic.Go(func() { region.Publish(0, entry) })
-	for atomic.LoadUint32(dma.View[uint32](ring[60:])) == 0 {
-		runtime.Gosched()
-	}
-	for i, b := range ring[:60] {
-		if b != 1 {
-			t.Fatalf("byte %d came after the last", i)
+	for name, publish := range map[string]func(ring, entry []byte){
+		"Publish":      func(ring, entry []byte) { new(Local(ring)).Publish(0, entry) },
+		"PublishBlock": func(ring, entry []byte) { PublishBlock((*[64]byte)(ring), (*[64]byte)(entry)) },
+	} {
+		ring, entry := dma.AllocPages(1), bytes.Repeat([]byte{1}, 64)
+		var nic sync.WaitGroup
+		nic.Go(func() { publish(ring, entry) })
+		for atomic.LoadUint32(dma.View[uint32](ring[60:])) == 0 {
+			runtime.Gosched()
 		}
+		if i := slices.Index(ring[:60], 0); i >= 0 {
+			t.Errorf("%s wrote byte %d after the last", name, i)
+		}
+		nic.Wait()
 	}
 }

@@ -106,6 +106,13 @@ func (r *Region) Publish(off uint64, b []byte) Result {
 	return OK
 }
 
+// PublishBlock is Publish for 64 bytes of this process. It makes no call.
+func PublishBlock(to, from *[64]byte) {
+	head := [60]byte(from[:]) // A direct assignment would call memmove, in case the two overlap.
+	*(*[60]byte)(to[:]) = head
+	dma.Publish(dma.Cast[uint32](&to[60]), binary.NativeEndian.Uint32(from[60:]))
+}
+
 // Counter loads the aligned big-endian word at off, and makes visible all that
 // the client wrote before it.
 func (r *Region) Counter(off uint64) (uint32, Result) {

@@ -209,6 +209,11 @@ var barrierFaults = []fault{
 		raced("internal/nic/mem", "TestPublishWritesTheLastWordLast"),
 	},
 	{
+		"the NIC writes a block's owner byte before its body", "internal/nic/mem/region.go",
+		in("func PublishBlock(", "*(*[60]byte)(to[:]) = head", "defer func() { *(*[60]byte)(to[:]) = head }()"),
+		raced("internal/nic/mem", "TestPublishWritesTheLastWordLast"),
+	},
+	{
 		"mlx5 reads the body before the owner byte", mlx5 + "/poll.go",
 		[]edit{
 			{") Poll(", "qpn := mellanox.BE32(e.SopDropQPN) & mask24", ""},
@@ -419,22 +424,22 @@ var wrapFaults = []fault{
 var keyFaults = []fault{
 	{
 		"a key's tag is ignored", engine + "/keys.go",
-		in(") lookup(", "k.num != num", "false"),
+		in(") grants(", "k.num != num", "false"),
 		test(engine, "TestKeyGrantsItsOwnBytesAndNoMore"),
 	},
 	{
 		"a key's PD is ignored", engine + "/keys.go",
-		in(") lookup(", "k.PD != pd", "false"),
+		in(") grants(", "k.PD != pd", "false"),
 		test(engine, "TestKeyGrantsItsOwnBytesAndNoMore"),
 	},
 	{
 		"a key reaches one byte too far", engine + "/keys.go",
-		in(") lookup(", "n > k.Len-off", "n > k.Len-off+1"),
+		in(") grants(", "n <= k.Len-off", "n <= k.Len-off+1"),
 		test(engine, "TestKeyGrantsItsOwnBytesAndNoMore"),
 	},
 	{
 		"a key reaches what starts beyond its end", engine + "/keys.go",
-		in(") lookup(", "off > k.Len", "false"),
+		in(") grants(", "off <= k.Len", "true"),
 		test(engine, "TestKeyGrantsItsOwnBytesAndNoMore"),
 	},
 	{
@@ -492,7 +497,7 @@ var keyFaults = []fault{
 	},
 	{
 		"a window's earlier key still works", engine + "/keys.go",
-		in(") lookup(", "k.num != num", "k.num != num && !k.isWindow"),
+		in(") grants(", "k.num != num", "k.num != num && !k.isWindow"),
 		test(transport, "TestStaleWindowTouchesNothing/in-process"),
 	},
 	{

@@ -133,7 +133,9 @@ func (q *CQ) push(wide, solicited bool) {
 		q.Fail()
 		return
 	}
-	if !q.publish(wide) {
+	if ring := q.ring.Bytes(); ring != nil && !wide && !q.padded {
+		mem.PublishBlock((*[CQELen]byte)(ring[q.advance()-CQELen:]), (*[CQELen]byte)(q.entry[CQELen:]))
+	} else if !q.publish(wide) {
 		q.Fail()
 		return
 	}

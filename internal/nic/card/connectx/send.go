@@ -74,7 +74,8 @@ func (q *QP) takeWQE() ([]byte, bool) {
 
 func (q *QP) readBlock(index uint16, b []byte) bool {
 	if ring := q.sendRing.Bytes(); ring != nil {
-		*(*[block]byte)(b) = [block]byte(ring[q.blockOffset(index):])
+		copied := [block]byte(ring[q.blockOffset(index):]) // A direct assignment would call memmove.
+		*(*[block]byte)(b) = copied
 		return true
 	}
 	if q.sendRung-index == 1 { // No block follows, so there is nothing to prefetch.

@@ -22,7 +22,7 @@ func (r *Record) Aligned() bool { return r.Addr%RecordLen == 0 }
 
 // Load returns word 0 or 1, or false if the page cannot be read.
 func (r *Record) Load(word uint64) (uint32, bool) {
-	value, result := r.Page.Counter(r.Offset() + 4*word)
+	value, result := r.Page.Counter(r.Addr%mem.PageSize + 4*word) // With a call of Offset, Load would not be inlined.
 	return value, result == mem.OK
 }
 
