@@ -21,8 +21,10 @@ type pace struct {
 }
 
 const (
-	spinFor      = 50 * time.Microsecond
-	longestPause = 10 * time.Millisecond
+	spinFor   = 50 * time.Microsecond
+	longPause = 10 * time.Millisecond
+	// The pause grows on only after a second, and slowly. That halves the cost of an idle program.
+	longestPause = 20 * time.Millisecond
 )
 
 // active ends the silence, and returns how long that was.
@@ -36,7 +38,7 @@ func (p *pace) pause() time.Duration {
 	if idle < spinFor {
 		return 0
 	}
-	return min(idle/8, longestPause)
+	return max(min(idle/8, longPause), min(idle/100, longestPause))
 }
 
 // A poller is one goroutine's share of the devices. The first is the server's own.

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/adverb-rdma/adverb/internal/nic/kernel"
 	"github.com/adverb-rdma/adverb/internal/testutil/must"
@@ -23,4 +25,18 @@ func TestNICsAreSpreadOverTheCores(t *testing.T) {
 			t.Errorf("on three cores, the pollers of %d NICs have %v, want %v", nics, shares, want)
 		}
 	}
+}
+
+func TestPauseGrowsWithTheSilence(t *testing.T) {
+	const ms = time.Millisecond
+	synctest.Test(t, func(t *testing.T) {
+		p := pace{start: time.Now()}
+		for silence, want := range map[time.Duration]time.Duration{0: 0, 8 * ms: ms, time.Second: 10 * ms, time.Hour: 20 * ms} {
+			p.active()
+			time.Sleep(silence)
+			if got := p.pause(); got != want {
+				t.Errorf("after %v of silence the pause is %v, want %v", silence, got, want)
+			}
+		}
+	})
 }
