@@ -168,17 +168,18 @@ func (c *Conn) retire(wc *verbs.WC) {
 		q.pieces--
 		r.transfer.inFlight--
 		c.wake(&c.transfers)
-	case probeRequest:
-		w.probing = false
 	}
 	// On iWARP only a READ shows that the peer is there, and has all that came before.
-	w.heard = w.heard || wc.Op == verbs.OpRead
 	if !c.link.iwarp || wc.Op == verbs.OpRead {
 		c.onAnswer(int(r.bytes))
 		if c.sent == c.posted {
 			c.unconfirmed = 0
 		}
 	}
+	if r.kind == probeRequest && c.onProbeAnswered() {
+		return
+	}
+	w.heard = w.heard || wc.Op == verbs.OpRead
 	// A peer must not hold up a close by making us return credits.
 	w.moved = w.moved || c.ending != closed || r.kind != messageRequest || r.bytes > 0
 }

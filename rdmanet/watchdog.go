@@ -64,7 +64,7 @@ func (c *Conn) tick() {
 	}
 	c.resizeOnTick()
 
-	waiting := !c.queue.empty() || c.awaitsGreeting || c.ending == closed
+	waiting := c.waitsForPeer()
 	if waiting {
 		w.stalled += c.blame()
 	}
@@ -83,10 +83,33 @@ func (c *Conn) tick() {
 	w.heard = false
 	w.moved = false
 	w.waited = waiting
-	if !idle {
+	if idle {
+		c.suspendWatchdog()
+	} else {
 		w.timer.Reset(w.period)
-		return
 	}
+}
+
+// waitsForPeer reports whether something is due from the peer. c.mu must be locked.
+func (c *Conn) waitsForPeer() bool { return !c.queue.empty() || c.awaitsGreeting || c.ending == closed }
+
+// onProbeAnswered reports whether it has suspended the ticks. If nothing else has happened since the
+// last one, it need not take two more to find the connection idle. c.mu must be locked.
+func (c *Conn) onProbeAnswered() bool {
+	w := &c.watchdog
+	w.probing = false
+	if w.heard || w.moved || c.waitsForPeer() {
+		return false
+	}
+	w.silent = 0
+	w.waited = false
+	c.suspendWatchdog()
+	return true
+}
+
+// suspendWatchdog is called with c.mu locked.
+func (c *Conn) suspendWatchdog() {
+	w := &c.watchdog
 	w.suspended = true
 	w.suspendedAt = time.Now()
 	c.queue.requests = nil // Only traffic needs these two, and makes them again.

@@ -21,6 +21,29 @@ func TestShortKeepAliveDoesNotHastenTheHandshakesProbe(t *testing.T) {
 	}
 }
 
+func TestIdleConnectionSleepsFromOneProbeToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := softNetwork(t, softnic.Config{}).withDefaults().pair(t)
+		look := func() (requests uint32, suspended bool) {
+			client.mu.Lock()
+			defer client.mu.Unlock()
+			return client.queue.tail, client.watchdog.suspended
+		}
+		time.Sleep(time.Minute) // The rings shrink meanwhile.
+		before, _ := look()
+		for range 100 * defaultKeepAlive / time.Second {
+			time.Sleep(time.Second)
+			synctest.Wait()
+			if _, suspended := look(); !suspended {
+				t.Fatal("the watchdog ticks between two probes")
+			}
+		}
+		if after, _ := look(); after-before < 100 || after-before > 101 {
+			t.Errorf("it sent %d probes in 100 times KeepAlive", after-before)
+		}
+	})
+}
+
 func TestWatchdogDozesUntilSomethingIsDue(t *testing.T) {
 	for name, act := range map[string]func(*testing.T, *Conn){
 		"Close": func(t *testing.T, c *Conn) {

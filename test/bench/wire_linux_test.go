@@ -187,7 +187,7 @@ func liveHeap() float64 {
 
 // Both ends of each connection are in this process. An iteration is one period of their probes.
 func BenchmarkWire10000IdleConnections(b *testing.B) {
-	const connections, probePeriod = 10_000, 16 * time.Second
+	const connections, probePeriod = 10_000, 15 * time.Second
 	heap := liveHeap()
 	connectMany(b, connections)
 	time.Sleep(probePeriod + 4*time.Second) // The first probes shrink the buffers.
