@@ -42,7 +42,7 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 	case behind < 0:
 		d.counters.OutOfSequence += uint64(n)
 		rc.Counters.add(OutOfSequence, n)
-		if !rc.nakSent {
+		if !rc.nakSent && !rc.owesNAK() {
 			d.gaps.Add(1)
 			rc.nak(roce.NakSequence)
 		}
@@ -129,6 +129,10 @@ func (rc *reliable) nak(syndrome uint8) {
 	rc.nakSent = true
 	rc.oweAck(rc.recvPSN, syndrome)
 }
+
+// owesNAK reports whether a NAK has yet to leave. It names the PSN that a sequence NAK would,
+// and may say more, so that must not replace it.
+func (rc *reliable) owesNAK() bool { return rc.owesAck && rc.ackSyndrome != roce.SyndromeAck }
 
 func (rc *reliable) oweAck(psn uint32, syndrome uint8) {
 	rc.owesAck = true
