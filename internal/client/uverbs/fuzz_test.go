@@ -85,7 +85,7 @@ func FuzzAnswers(f *testing.F) {
 		c.Async = io.NopCloser(bytes.NewReader(answer))
 		for size := dma.SizeOf[abi.AsyncEventDesc](); len(answer) >= size; answer = answer[size:] {
 			sent := dma.Decode[abi.AsyncEventDesc](answer)
-			if sent.EventType > abi.IBV_EVENT_GID_CHANGE {
+			if sent.EventType > abi.IBV_EVENT_WQ_FATAL {
 				continue
 			}
 			e, err := c.ReadAsync()
