@@ -39,17 +39,18 @@ func (m *machine) foresee() {
 			q.srq.leaky = true
 		}
 		if !q.ended {
-			q.foresee()
+			q.foresee(m.reordered)
 		}
 	}
 }
 
-func (s *session) foresee() {
+func (s *session) foresee(reordered bool) {
 	q := s.qp
 	connected := s.reliable() && s.peer != nil
 	if connected && (q.host.card.losesPackets() || s.peer.qp.host.card.losesPackets()) {
 		s.mayTimeOut()
 	}
+	awaitsResponse := false
 	for _, r := range q.outstanding(send) {
 		if connected && r.localFaults() != 0 {
 			s.mayFailSending()
@@ -57,7 +58,13 @@ func (s *session) foresee() {
 		if connected && r.remoteFaults() != 0 {
 			s.mayFailSending()
 			s.peer.mayFlush()
+			// A NAK that overtakes the response to an earlier request only causes a retry, as on
+			// rxe. The peer is in ERR by then, and does not answer that.
+			if reordered && awaitsResponse {
+				s.mayTimeOut()
+			}
 		}
+		awaitsResponse = awaitsResponse || r.op == verbs.OpRead || isAtomic(r.op)
 	}
 	for _, r := range q.receives() {
 		if r.localFaults() == 0 {
