@@ -12,6 +12,7 @@ import (
 
 	"github.com/adverb-rdma/adverb"
 	"github.com/adverb-rdma/adverb/internal/testutil/must"
+	"github.com/adverb-rdma/adverb/internal/testutil/testenv"
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/verbs"
 )
@@ -25,18 +26,24 @@ const (
 	rpingMessage = 16
 )
 
+// siwStall is how long the first message on siw may take before it counts as stuck.
+const siwStall = 3 * time.Second
+
 // An rping is one end. Its region holds the source, the sink and the receive.
 type rping struct {
 	t   *testing.T
 	ctx context.Context
 	qp  *adverb.QP
 	mr  *adverb.MR
+
+	mayStall bool // The device is siw, and no message has come yet.
 }
 
 func newRping(t *testing.T, device string) *rping {
 	const access = verbs.RemoteRead | verbs.RemoteWrite
 	r := &rping{t: t, ctx: patience(t), qp: newQP(t, device, adverb.QPConfig{Access: access})}
 	r.mr = alloc(t, r.qp, access)
+	r.mayStall = device == testenv.SIW
 	r.post()
 	return r
 }
@@ -45,8 +52,27 @@ func (r *rping) post() {
 	must.Try(r.qp.PostRecv(verbs.RecvWR{Buf: r.mr.SGE(2*rpingSize, rpingMessage)}))(r.t)
 }
 
+// await waits for a message. siw_accept replies before it takes over the socket, and a message
+// that arrives in between lies unread until more follows. An empty READ sends more both ways.
+func (r *rping) await() {
+	cq := r.qp.Config().RecvCQ
+	for r.mayStall {
+		soon, cancel := context.WithTimeout(r.ctx, siwStall)
+		_, err := cq.WaitOne(soon)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || r.ctx.Err() != nil {
+			must.Succeed(r.t, err)
+			r.mayStall = false
+			return
+		}
+		r.t.Log("the first message is late, so an empty READ follows")
+		must.Succeed(r.t, run(r.ctx, r.qp, verbs.SendWR{Op: verbs.OpRead, Buf: r.mr.SGE(0, 0)}))
+	}
+	must.Try(cq.WaitOne(r.ctx))(r.t)
+}
+
 func (r *rping) receive() verbs.RemoteBuf {
-	must.Try(r.qp.Config().RecvCQ.WaitOne(r.ctx))(r.t)
+	r.await()
 	b := r.mr.Bytes()[2*rpingSize:]
 	buf := verbs.RemoteBuf{Addr: binary.BigEndian.Uint64(b), RKey: binary.BigEndian.Uint32(b[8:])}
 	r.post()
