@@ -89,7 +89,7 @@ func (r *Remote) Do(ctx context.Context, ops []Op) error {
 	return nil
 }
 
-// run is Do, but reports only whether an operation may have failed. It runs unlocked.
+// run is Do, but reports only whether an operation may have failed. The engine must not be locked.
 func (r *Remote) run(ctx context.Context, ops []Op) (mayHaveFailed bool) {
 	e := r.engine
 	ended := ctx.Err()

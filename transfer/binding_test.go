@@ -55,9 +55,7 @@ func TestWindowsEnforceAGrant(t *testing.T) {
 		// A refusal ends the connection, and the next has other keys.
 		key := func() uint32 {
 			must.Get(remote.ReadAt(make([]byte, 1), 0))
-			p.user.lock()
-			defer p.user.unlock()
-			return remote.keysOn(remote.peer.paths[0].conn)[1]
+			return peek(p.user, func() uint32 { return remote.keysOn(remote.peer.paths[0].conn)[1] })
 		}
 		must.Equal("a read of the range", p.rawRequest(verbs.OpRead, 0, key(), 100), verbs.StatusSuccess)
 		must.Match("what it read", p.near.bytes[:100], before[300:400])
@@ -88,7 +86,7 @@ func TestWindowsAreReusedAndPinNothing(t *testing.T) {
 			must.Match("the last span", p.near.bytes[:100], p.far.bytes[200*spans-100:][:100])
 			must.Equal("the windows that are bound", p.owner.census().windows, spans)
 			must.OK(g.Revoke())
-			must.Equal("those that are spare", len(p.owner.nics[0].device.binder.spare), spans)
+			must.Equal("those that are spare", peek(p.owner, func() int { return len(p.owner.nics[0].device.binder.spare) }), spans)
 		}
 		must.Equal("requests that were repeated", p.rail(0).Retries, 0)
 	})
@@ -99,12 +97,12 @@ func TestWaitForKeysDelaysNoOtherGrant(t *testing.T) {
 		p := w.pair(1, mib)
 		p.mustMove(false)
 		remote := p.open(p.owner.grantOf(false, verbs.RemoteRead, p.far.all()))
-		binder := p.owner.nics[0].device.binder
-		binder.turn <- struct{}{}
+		turn := peek(p.owner, func() chan struct{} { return p.owner.nics[0].device.binder.turn })
+		turn <- struct{}{}
 		waited := start(func() error { return must.Err(remote.ReadAt(make([]byte, 1), 0)) })
 		time.Sleep(100 * time.Millisecond)
 		must.Equal("the time for the grant that has its keys", p.mustMove(false), 0)
-		<-binder.turn
+		<-turn
 		must.OK(waited())
 	})
 }

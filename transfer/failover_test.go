@@ -193,15 +193,16 @@ func TestTicketFromBeforeARestartReadsNothing(t *testing.T) {
 		must.Be(p.move(false), ErrUnreachable)
 
 		// A card may give the new engine the old QP number, which the software NIC does only by chance.
+		newRoster := peek(again, again.roster)
 		p.user.lock()
-		p.remote.peer.roster = again.roster()
+		p.remote.peer.roster = newRoster
 		p.user.unlock()
 		err := p.move(false)
 		must.Be(err, ErrRevoked)
 		must.Refuse(err, "restarted")
 		must.Match("what it read", p.near.bytes, make([]byte, page))
 		old := g.Ticket()
-		old.roster = string(again.roster().append(nil))
+		old.roster = string(newRoster.append(nil))
 		must.Be(must.Err(w.host(1, Config{}).Open(w.ctx, old)), ErrRevoked)
 	})
 }
@@ -227,13 +228,14 @@ func TestConnectionsAreMadeOnDemandSharedAndDropped(t *testing.T) {
 		first, second := p.remote, p.open(must.Get(p.far.Grant(0, page, remoteAccess)))
 		must.Equal("connections before any operation", p.user.census().conns, 0)
 		p.mustMove(false)
-		conn := first.peer.paths[0].conn
+		connOf := func(r *Remote) *conn { return peek(p.user, func() *conn { return r.peer.paths[0].conn }) }
+		made := connOf(first)
 		p.remote = second
 		for range 10 { // The owner sees none of this traffic, and yet must keep the session.
 			time.Sleep(idleTimeout / 2)
 			p.mustMove(false)
 		}
-		must.Hold(p.user.census().conns == 1 && second.peer.paths[0].conn == conn, "the connection was replaced")
+		must.Hold(p.user.census().conns == 1 && connOf(second) == made, "the connection was replaced")
 
 		time.Sleep(idleTimeout + 2*sweepInterval)
 		must.Equal("idle connections", p.user.census().conns+p.owner.census().inbound, 0)
@@ -274,6 +276,7 @@ func TestRemoteOutlivesTheEnginesMemoryOfItsOwner(t *testing.T) {
 		must.OK(closed.Close())
 		must.Be(must.Err(closed.ReadAt(make([]byte, 1), 0)), os.ErrClosed)
 		must.Be(closed.Notify(w.ctx, nil), os.ErrClosed)
+		must.Be(closed.Do(w.ctx, []Op{{Local: p.near.Span(0, 0)}}), os.ErrClosed)
 		must.Equal("what the use of a closed Remote leaves", p.user.census(), census{})
 		must.OK(p.user.Close())
 		must.Be(unused.Notify(w.ctx, nil), os.ErrClosed)

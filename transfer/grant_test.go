@@ -107,10 +107,11 @@ func TestRevokeStopsOnlyItsOwnGrant(t *testing.T) {
 func TestTrustedGrantStaysRevokedForAPeerThatMissedIt(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.railPair(page, gbps)
-		remote := p.open(p.owner.grantOf(true, verbs.RemoteWrite, p.far.all()))
+		g := p.owner.grantOf(true, verbs.RemoteWrite, p.far.all())
+		remote := p.open(g)
 		p.mustMove(true)
 		w.link(p.user.cards[0], p.owner.cards[0], softnic.Path{Down: true})
-		must.OK(p.owner.grants[remote.ticket.secret].Revoke())
+		must.OK(g.Revoke())
 		time.Sleep(2 * time.Second)
 		w.rails(p.user, p.owner, gbps)
 		clear(p.far.bytes)
@@ -126,7 +127,7 @@ func TestTicketCannotRedirectAnother(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
 				owner, user, forger := w.host(1, Config{}), w.host(1, Config{}), w.host(1, Config{})
-				elsewhere := forger.roster()
+				elsewhere := peek(forger, forger.roster)
 				elsewhere.version = math.MaxUint32
 				forged := Ticket{owner: owner.id, secret: newSecret(), roster: string(elsewhere.append(nil))}
 				var p *pair

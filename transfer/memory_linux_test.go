@@ -37,8 +37,10 @@ func TestRegionPrefersNICsOnItsNode(t *testing.T) {
 		h := w.host(3, Config{})
 		must.Equal("the near NICs, if none has a node", h.memory(page, 0).near, allNICs)
 		b := noise(page, 0)
+		h.lock()
 		h.nics[0].numaNode = numaNodeOf(b) + 1
 		h.nics[1].numaNode = numaNodeOf(b)
+		h.unlock()
 		must.Equal("the near NICs", must.Get(h.Register(b, 0)).near, 1<<1)
 	})
 }

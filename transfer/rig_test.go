@@ -190,6 +190,13 @@ func bothKinds(t *testing.T, f func(w *world, trusted bool)) {
 	t.Run("trusted", func(t *testing.T) { simulate(t, func(w *world) { f(w, true) }) })
 }
 
+// peek reads an engine's state under its lock. Even in simulated time, its timer runs beside the test.
+func peek[T any](h *host, read func() T) T {
+	h.lock()
+	defer h.unlock()
+	return read()
+}
+
 // census counts what an engine holds.
 type census struct{ conns, inbound, peers, sessions, holds, grants, calls, inFlight, ahs, windows int }
 
