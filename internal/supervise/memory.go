@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"sync"
@@ -167,16 +168,19 @@ func (u unpinned) Publish(addr uint64, b []byte) error {
 	return u.byAnyThread(mem.Process.Publish, addr, b)
 }
 
-// byAnyThread tries the other threads after a failure, since the pid names no memory once the
-// first thread has exited.
+// byAnyThread tries the other threads if the pid names no memory, as it does once the first thread has exited.
 func (u unpinned) byAnyThread(access func(mem.Process, uint64, []byte) error, addr uint64, b []byte) error {
-	if access(mem.Process(u.space.pid), addr, b) == nil {
-		return nil
+	if err := access(mem.Process(u.space.pid), addr, b); !errors.Is(err, unix.ESRCH) {
+		return err
 	}
 	tasks, _ := os.ReadDir(thread(u.space.pid).path("task")) // A process that has gone has none.
 	for _, task := range tasks {
-		if tid, err := strconv.Atoi(task.Name()); err == nil && access(mem.Process(tid), addr, b) == nil {
-			return nil
+		tid, err := strconv.Atoi(task.Name())
+		if err != nil || !u.space.exists() { // After an exec, the threads belong to another program.
+			break
+		}
+		if err := access(mem.Process(tid), addr, b); !errors.Is(err, unix.ESRCH) {
+			return err
 		}
 	}
 	return unix.EFAULT

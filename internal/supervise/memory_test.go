@@ -46,8 +46,10 @@ func TestUnpinnedMemoryOutlivesTheFirstThread(t *testing.T) {
 
 	must.Succeed(t, stdin.Close())
 	got := make([]byte, 5)
-	for mem.Process(pid).Read(addr, got) == nil {
-		time.Sleep(time.Millisecond)
+	for deadline := time.Now().Add(time.Minute); !errors.Is(mem.Process(pid).Read(addr, got), unix.ESRCH); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the first thread has not exited")
+		}
 	}
 	if region.Write(0, []byte("alive")) != mem.OK || region.Read(0, got) != mem.OK || string(got) != "alive" {
 		t.Errorf("the page was not reached, and gave %q", got)

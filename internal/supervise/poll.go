@@ -23,7 +23,7 @@ type pace struct {
 const (
 	spinFor   = 50 * time.Microsecond
 	longPause = 10 * time.Millisecond
-	// The pause grows on only after a second, and slowly. That halves the cost of an idle program.
+	// After a second of silence the pause grows again, and reaches this at two. That halves the cost of an idle program.
 	longestPause = 20 * time.Millisecond
 )
 

@@ -31,7 +31,7 @@ func TestPauseGrowsWithTheSilence(t *testing.T) {
 	const ms = time.Millisecond
 	synctest.Test(t, func(t *testing.T) {
 		p := pace{start: time.Now()}
-		for silence, want := range map[time.Duration]time.Duration{0: 0, 8 * ms: ms, time.Second: 10 * ms, time.Hour: 20 * ms} {
+		for silence, want := range map[time.Duration]time.Duration{0: 0, 8 * ms: ms, time.Second: 10 * ms, 1500 * ms: 15 * ms, time.Hour: 20 * ms} {
 			p.active()
 			time.Sleep(silence)
 			if got := p.pause(); got != want {

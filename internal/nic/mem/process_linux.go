@@ -1,6 +1,7 @@
 package mem
 
 import (
+	"errors"
 	"os"
 	"sync"
 
@@ -10,6 +11,7 @@ import (
 )
 
 // Process is the memory of the process with that ID, as it is mapped and protected at each access.
+// An access gives ESRCH if the ID names no memory, and EFAULT for any other failure.
 type Process int
 
 // Read implements Foreign.
@@ -35,15 +37,19 @@ func (p Process) transfer(addr uint64, b []byte, write bool) error {
 	local[0].SetLen(last)
 	remote := []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}
 	var n int
+	var err error
 	if write { // A call through a variable would move the ranges to the heap.
-		n, _ = unix.ProcessVMWritev(int(p), local, remote, 0)
+		n, err = unix.ProcessVMWritev(int(p), local, remote, 0)
 	} else {
-		n, _ = unix.ProcessVMReadv(int(p), local, remote, 0)
+		n, err = unix.ProcessVMReadv(int(p), local, remote, 0)
 	}
-	if n != len(b) {
-		return unix.EFAULT
+	switch {
+	case n == len(b):
+		return nil
+	case errors.Is(err, unix.ESRCH):
+		return unix.ESRCH
 	}
-	return nil
+	return unix.EFAULT
 }
 
 // ReachesAnyAddress reports whether the host lets the NIC reach memory of which it knows only the
