@@ -148,12 +148,12 @@ func (c *Conn) tearDown() {
 
 	// What arrived before the end counts, and may hold the peer's orderly close.
 	c.mu.Lock()
-	c.watchdog.timer.Stop()
 	for more := true; more; {
 		n, err := c.link.cq.Poll(c.wcs[:])
 		c.complete(c.wcs[:n], err)
 		more = n > 0
 	}
+	c.watchdog.timer.Stop() // This comes last, since a completion can set the timer.
 	if errors.Is(c.cm.Err(), verbs.ErrDeviceGone) {
 		c.stop(verbs.ErrDeviceGone)
 	}

@@ -93,8 +93,8 @@ func (c *Conn) tick() {
 // waitsForPeer reports whether something is due from the peer. c.mu must be locked.
 func (c *Conn) waitsForPeer() bool { return !c.queue.empty() || c.awaitsGreeting || c.ending == closed }
 
-// onProbeAnswered reports whether it has suspended the ticks. If nothing else has happened since the
-// last one, it need not take two more to find the connection idle. c.mu must be locked.
+// onProbeAnswered ends the probe. If nothing else has happened since the last tick, the connection is
+// idle, so it suspends the ticks at once. It reports whether it did. c.mu must be locked.
 func (c *Conn) onProbeAnswered() bool {
 	w := &c.watchdog
 	w.probing = false
@@ -107,7 +107,8 @@ func (c *Conn) onProbeAnswered() bool {
 	return true
 }
 
-// suspendWatchdog is called with c.mu locked.
+// suspendWatchdog is called with c.mu locked. A tick that already waits for that lock still runs, and
+// at worst sends a probe early.
 func (c *Conn) suspendWatchdog() {
 	w := &c.watchdog
 	w.suspended = true
@@ -116,6 +117,8 @@ func (c *Conn) suspendWatchdog() {
 	c.restTimer = nil
 	if w.keepAlive > 0 {
 		w.timer.Reset(w.untilProbe())
+	} else {
+		w.timer.Stop()
 	}
 }
 
