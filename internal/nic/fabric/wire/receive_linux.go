@@ -53,12 +53,17 @@ func (l *link) initReceiver() error {
 	}
 	_ = setOptions(l.fd, option{unix.SOL_UDP, unix.UDP_GRO, 1}) // Without it, datagrams come singly.
 	size, err := unix.GetsockoptInt(l.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
-	// The kernel charges a lone full packet as the allocation that holds it.
-	const charge, maxWindow = 8<<10 + 512, 512
-	l.window = min(size/charge, maxWindow)
+	l.window = windowOf(size)
 	l.in = make([]byte, slots*slotSize)
 	l.expect = 1
 	return err
+}
+
+// windowOf returns how many packets may be under way to a socket whose SO_RCVBUF reads as size.
+func windowOf(size int) int {
+	// The kernel charges a lone full packet as the allocation that holds it.
+	const charge, maxWindow = 8<<10 + 512, 512
+	return min(size/charge, maxWindow)
 }
 
 func (l *link) Receive(queue bool) []fabric.Frame {
