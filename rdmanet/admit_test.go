@@ -192,3 +192,26 @@ func TestBurstOfDialsWaitsAtTheDialler(t *testing.T) {
 		})
 	}
 }
+
+func TestAtMost1024HandshakesAreSetAside(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t, 0, ListenConfig{BufferSize: minRing})
+		l := c.listener.(*Listener)
+		const dead = 40
+		l.mu.Lock()
+		for range 1024 + 1 - dead { // These stand for earlier dead hosts, whose NICs would take seconds to make.
+			l.handshakes = append(l.handshakes, &handshake{client: new(client)})
+			l.stalled++
+		}
+		l.mu.Unlock()
+		for range dead {
+			c.killHost(1)
+		}
+		time.Sleep(time.Second)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if len(l.handshakes) != 1024 || l.stalled != 1024 || l.waiting.Len() != 1 {
+			t.Errorf("%d of %d handshakes have stalled, and %d requests wait", l.stalled, len(l.handshakes), l.waiting.Len())
+		}
+	})
+}

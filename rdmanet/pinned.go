@@ -30,11 +30,16 @@ func memlockOn(device string) int64 {
 
 var memlock = sync.OnceValue(func() int64 {
 	limit, limited := uverbs.MemlockLimit()
-	if !limited || uverbs.MayLockAnyAmount() {
+	return usableMemlock(limit, limited && !uverbs.MayLockAnyAmount())
+})
+
+// usableMemlock returns what a memlock limit counts as, given whether it applies to the process.
+func usableMemlock(limit uint64, applies bool) int64 {
+	if !applies {
 		return ampleMemlock
 	}
 	return int64(min(limit, ampleMemlock))
-})
+}
 
 func (l *link) mayPin(size uint64) bool {
 	return size <= baseRing || pinned.Load()+int64(size) <= l.memlock/4

@@ -87,6 +87,68 @@ func TestWindowGrowsWithThePath(t *testing.T) {
 	}
 }
 
+// A software NIC has at most 4 MiB under way on a QP, so the test plays what a reader sees on a longer path.
+func TestWindowGrowsTo16MiBAndNoFurther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server := softNetwork(t, softnic.Config{}).pair(t)
+		for _, want := range []uint64{256 << 10, 1 << 20, 4 << 20, 16 << 20, 16 << 20} {
+			server.mu.Lock()
+			server.roundTrip = time.Second
+			server.startLap(server.read - server.in.current().size())
+			server.starved = true
+			server.onPeerBlocked()
+			server.push()
+			server.mu.Unlock()
+			for range 2 { // The first brings the offer, and the second follows the move.
+				must.Succeed(t, exchange(client, server, []byte("ping")))
+			}
+			wantWindow(t, server, want)
+		}
+	})
+}
+
+func TestSendBufferFollowsALargerPeerOnlyTo16MiB(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{})
+		n.listener.BufferSize = 16<<20 + 1
+		client, server := n.pair(t)
+		stream(t, client, server, noise(16, 2*baseRing))
+		client.mu.Lock()
+		defer client.mu.Unlock()
+		if got := client.out.current().size(); got != 16<<20 {
+			t.Errorf("the writer has %d bytes", got)
+		}
+	})
+}
+
+func TestBuffersGrowOnlyWithinAQuarterOfMemlock(t *testing.T) {
+	for name, tc := range map[string]struct{ memlock, quarter int64 }{
+		"Limited":     {usableMemlock(8<<20, true), 2 << 20},
+		"Above1GiB":   {usableMemlock(2<<30, true), 256 << 20},
+		"Unlimited":   {usableMemlock(8<<20, false), 256 << 20},
+		"SoftwareNIC": {0, 256 << 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for excess, want := range []uint64{256 << 10, 64 << 10} {
+				synctest.Test(t, func(t *testing.T) {
+					n := softNetwork(t, softnic.Config{Latency: time.Microsecond})
+					n.dialer.BufferSize = 256 << 10 // Only the ring that the server reads can grow.
+					client, server := n.pair(t)
+					server.mu.Lock()
+					server.link.memlock = cmp.Or(tc.memlock, server.link.memlock)
+					server.mu.Unlock()
+					// Other connections leave just the room for the next ring, or a byte less.
+					others := tc.quarter - pinned.Load() - 256<<10 + int64(excess)
+					pinned.Add(others)
+					defer pinned.Add(-others)
+					stream(t, client, server, noise(17, 1<<20))
+					wantWindow(t, server, want)
+				})
+			}
+		})
+	}
+}
+
 func TestWindowStaysSmallForASlowReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, server := softNetwork(t, softnic.Config{}).pair(t)
