@@ -38,6 +38,37 @@ func TestSlowWriterCostsOthersOnlyTheAllowance(t *testing.T) {
 	}
 }
 
+func TestOnlyWritesUnder100MicrosecondsEarnTheWaitBack(t *testing.T) {
+	const us = time.Microsecond
+	for _, c := range []struct{ write, earned time.Duration }{{0, 10_000 * us}, {99 * us, 100 * us}, {100 * us, 0}, {101 * us, -100 * us}} {
+		synctest.Test(t, func(t *testing.T) {
+			var delay time.Duration
+			s := New(writerFunc(func(b []byte) (int, error) {
+				time.Sleep(delay)
+				return len(b), nil
+			}))
+			// write returns how long a peer waits for a write that takes so long.
+			write := func(takes time.Duration) time.Duration {
+				delay = takes
+				start := time.Now()
+				_, _ = s.Write([]byte{0})
+				s.WaitBriefly()
+				waited := time.Since(start)
+				_ = s.Wait() // The writer never fails.
+				return waited
+			}
+			const left = 5 * time.Millisecond
+			write(20*time.Millisecond - left + 100*us)
+			for range 100 {
+				write(c.write)
+			}
+			if earned := write(time.Hour) - left; earned != c.earned {
+				t.Errorf("100 writes of %v earned %v, want %v", c.write, earned, c.earned)
+			}
+		})
+	}
+}
+
 func TestSpoolIsFullUntilTheWriterCatchesUp(t *testing.T) {
 	resume := make(chan struct{})
 	s := New(writerFunc(func(b []byte) (int, error) {
