@@ -16,6 +16,7 @@ import (
 	"github.com/adverb-rdma/adverb/rdmacm"
 	"github.com/adverb-rdma/adverb/rdmanet"
 	"github.com/adverb-rdma/adverb/softnic"
+	"github.com/adverb-rdma/adverb/verbs"
 )
 
 func TestConnections(t *testing.T) {
@@ -133,6 +134,39 @@ func TestUnplugDisconnectsThousandsOfPeers(t *testing.T) {
 			}
 		}
 		closeAll(append(clients, servers...))
+	})
+}
+
+// Each DREQ ends a connection that the restarted server has forgotten.
+func TestAtMost16DREQsIn10msAskForARestartedPeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inWorld(t, softnic.ConnectX, func(w *world) {
+			const gap = 250 * time.Microsecond
+			l := w.cmLink(0)
+			clients, servers := l.connect(64)
+			defer closeAll(servers)
+			defer closeAll(clients)
+			l.server.SetLink(false)
+			must.OK(l.server.Close())
+			w.nic(softnic.Config{Addr: l.server.Addr()})
+
+			began := time.Now()
+			ended := make(chan time.Duration, len(clients))
+			for _, c := range clients {
+				must.Get(c.QP().PostSend(verbs.SendWR{Op: verbs.OpSend}))
+				go func() {
+					<-c.Done()
+					ended <- time.Since(began)
+				}()
+				time.Sleep(gap)
+			}
+			times := makeAll(33, func(int) time.Duration { return <-ended })
+			for _, first := range []int{0, 16} {
+				must.Hold(times[first+15]-times[first] < 5*time.Millisecond, "connections ended at %v", times)
+				late := times[first+16] - times[first] - 10*time.Millisecond
+				must.Hold(late >= 0 && late <= gap, "connections ended at %v", times)
+			}
+		})
 	})
 }
 

@@ -167,6 +167,30 @@ func packetsAwaitingStep(w *world, limit int) {
 	must.Equal("the packets lost", sender.Lost, sender.PacketsSent-receiver.PacketsReceived)
 }
 
+func TestCQKeepsTheCompletionsOfClosedQPsWithoutLimit(t *testing.T) {
+	onEachModel(t, func(w *world) {
+		const qps, each = 70, 1000
+		h := w.host(softnic.Config{})
+		cq := must.Get(h.dev.NewCQ(adverb.CQConfig{Depth: 4}))
+		for range qps {
+			qp := h.loop(adverb.QPConfig{SendCQ: cq, RecvCQ: cq, RecvDepth: each})
+			must.Get(qp.PostSend(h.write(8)))
+			h.postRecvs([]*adverb.QP{qp}, each)
+			must.OK(qp.Close())
+		}
+		var wcs [64]verbs.WC
+		kept := map[verbs.Status]int{}
+		for n := len(wcs); n > 0; {
+			n = must.Get(cq.Poll(wcs[:]))
+			for _, wc := range wcs[:n] {
+				kept[wc.Status]++
+			}
+		}
+		must.Equal("the writes", kept[verbs.StatusSuccess], qps)
+		must.Equal("the flushed receives", kept[verbs.StatusFlushed], qps*each)
+	})
+}
+
 func TestDefaultAddressAvoidsAChosenOne(t *testing.T) {
 	inWorld(t, softnic.ConnectX, func(w *world) {
 		chosen := w.nic(softnic.Config{}).Addr().Next().Next() // The next NIC but one would get this.
