@@ -1,7 +1,9 @@
 package perftest
 
 import (
+	"errors"
 	"math"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -170,6 +172,33 @@ func TestTroubleInARun(t *testing.T) {
 			server, client := playOnSlowLink(t, c.test, c.prepare)
 			mustSay(t, server.err, nil, c.server)
 			mustSay(t, client.err, nil, c.client)
+		})
+	}
+}
+
+func TestNoPeakAbove20000Iterations(t *testing.T) {
+	for iterations, want := range map[int]bool{20_000: true, 20_001: false} {
+		server, client := playOnSlowLink(t, Test{Op: verbs.OpWrite, Size: 8, Iterations: iterations}, nil)
+		mustSucceed(t, server, client)
+		if peak := client.results[0].Peak; (peak > 0) != want {
+			t.Errorf("the peak of %d iterations is %v", iterations, peak)
+		}
+	}
+}
+
+func TestClientTriesForFiveSeconds(t *testing.T) {
+	for listensAfter, want := range map[time.Duration]error{5 * time.Second: nil, 5100 * time.Millisecond: syscall.ECONNREFUSED} {
+		synctest.Test(t, func(t *testing.T) {
+			test, began := Test{Op: verbs.OpWrite, Timeout: DefaultTimeout}, time.Now()
+			err := test.WhileRefused(t.Context(), func() error {
+				if time.Since(began) < listensAfter {
+					return syscall.ECONNREFUSED
+				}
+				return nil
+			})
+			if !errors.Is(err, want) {
+				t.Errorf("with a server that listens after %v, got %v, want %v", listensAfter, err, want)
+			}
 		})
 	}
 }
