@@ -188,9 +188,17 @@ func (t target) chdir([]uint64) answer {
 	if err != nil {
 		return result(0, err)
 	}
-	alias := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
-	if spare := t.length - len(alias); spare >= 0 {
-		_ = t.Write(t.addr, []byte(alias+strings.Repeat("/", spare))) // If it is read-only, the call gives ENOENT.
+	if alias, fits := aliasOf(os.Getpid(), fd, t.length); fits {
+		_ = t.Write(t.addr, []byte(alias)) // If it is read-only, the call gives ENOENT.
 	}
 	return passOn
+}
+
+// aliasOf returns a path of that length to a directory that a process has open, if there is one.
+func aliasOf(pid, fd, length int) (alias string, fits bool) {
+	alias = fmt.Sprintf("/proc/%d/fd/%d", pid, fd)
+	if len(alias) > length {
+		return "", false
+	}
+	return alias + strings.Repeat("/", length-len(alias)), true
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -186,4 +187,31 @@ func TestTrappedPathCannotLeaveOurFiles(t *testing.T) {
 	if _, err := os.ReadFile("/sys/class/infiniband" + strings.Repeat("/..", 20) + os.Args[0]); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAliasFitsIn20Bytes(t *testing.T) {
+	const highestPID = 1<<22 - 1
+	for length, want := range map[int]string{19: "", 20: "/proc/4194303/fd/999", 21: "/proc/4194303/fd/999/"} {
+		if got, fits := aliasOf(highestPID, 999, length); got != want || fits != (want != "") {
+			t.Errorf("in %d bytes got %q and %v, want %q", length, got, fits, want)
+		}
+	}
+}
+
+func TestTrappedChdirNeeds20WritableBytes(t *testing.T) {
+	if _, err := os.Stat(deviceDir); err == nil && os.Getenv(roleVariable) == "" {
+		t.Skip("the host has the device files")
+	}
+	if !supervised(t, fmt.Sprint(forbidVariable, "=", unix.SYS_MOUNT)) {
+		return
+	}
+	dir := "/dev/infiniband/////"[:20]
+	page := must.Try(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))(t)
+	copy(page, dir)
+	must.Succeed(t, unix.Mprotect(page, unix.PROT_READ))
+	if _, _, errno := unix.Syscall(unix.SYS_CHDIR, uintptr(unsafe.Pointer(&page[0])), 0, 0); errno != unix.ENOENT {
+		t.Errorf("with a path in read-only memory, got %v", errno)
+	}
+	must.Succeed(t, unix.Chdir(dir))
+	must.Succeed(t, unix.Access("uverbs0", unix.F_OK))
 }
