@@ -62,10 +62,12 @@ func (rc *reliable) receiveRequest(p *roce.Packet) {
 		rc.established = true
 		rc.queues.Event(verbs.EventCommEstablished)
 	}
-	if rc.takeInOrder(p) && !p.Kind.WantsResponse() && (p.AckReq || p.Last || rc.owesAck) {
+	if rc.takeInOrder(p) && !p.Kind.WantsResponse() && (asksForAck(p) || rc.owesAck) {
 		rc.ack()
 	}
 }
+
+func asksForAck(p *roce.Packet) bool { return p.AckReq || p.Last }
 
 // takeInOrder serves or refuses a burst that has the expected PSN, and reports whether it served it.
 func (rc *reliable) takeInOrder(p *roce.Packet) bool {
@@ -216,7 +218,9 @@ func (rc *reliable) applyAtomic(p *roce.Packet) (reply, outcome) {
 func (rc *reliable) answerDuplicate(p *roce.Packet, behind int) {
 	if !p.Kind.WantsResponse() {
 		rc.nakSent = false // The requester has gone back, and may need to be told of a gap again.
-		if !rc.owesAck {
+		// Only a packet that asks is answered, as in Linux's hfi1. Two answers in mid-message would make
+		// rxe complete a request that it is still sending again, and then send nothing more.
+		if asksForAck(p) && !rc.owesAck {
 			rc.ack()
 		}
 		return
