@@ -208,11 +208,12 @@ func TestCardTalksToRXE(t *testing.T) {
 	})
 }
 
-// recoverFromLoss has each side's recovery meet the other's.
+// recoverFromLoss has each side's recovery meet the other's. Only the card's frames are lost, and
+// no program here depends on the last of those. A pingpong's server leaves before its last ACK has arrived,
+// and rping's client before its DREQ has, so after such a loss their peers would wait for ever.
 func recoverFromLoss(t *testing.T, card, rxe endpoint) {
-	rping(t, rxe, card)
 	rping(t, card.at(card.ipv6), rxe)
-	pingpong(t, card, rxe, "rc -e")
+	checkPerftest(t, card, rxe, "ib_send_bw -e -t 1 -u 18 -n 50", 65536, 50)
 	checkPerftest(t, rxe, card, "ib_write_bw -n 50", 65536, 50)
 }
 
