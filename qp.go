@@ -280,6 +280,6 @@ func (qp *QP) destroy() error {
 		cq.ring.Detach(qp.qp)
 		delete(cq.qps, qp.key())
 	})
-	qp.h.dev.spareQPs.Empty()
+	qp.h.dev.spareQPs.Reset()
 	return err
 }

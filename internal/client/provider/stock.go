@@ -26,7 +26,7 @@ func (s *Stock[T]) Take(size int, allocate func(size int) T) T {
 	defer s.mu.Unlock()
 	if size != s.size {
 		s.size = size
-		s.emptyLocked()
+		s.resetLocked()
 	}
 	if len(s.spare) == 0 {
 		s.spare = make([]T, 1+min(s.taken/takenPerSpare, mostSpares, mostSpareBytes/size))
@@ -41,14 +41,14 @@ func (s *Stock[T]) Take(size int, allocate func(size int) T) T {
 	return part
 }
 
-// Empty must follow the end of each part's use, so that QPs that come and go build up no stock.
-func (s *Stock[T]) Empty() {
+// Reset must follow the end of each part's use, so that QPs that come and go build up no stock.
+func (s *Stock[T]) Reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.emptyLocked()
+	s.resetLocked()
 }
 
-func (s *Stock[T]) emptyLocked() {
+func (s *Stock[T]) resetLocked() {
 	s.taken = 0
 	s.spare = nil
 }

@@ -7,7 +7,7 @@ func TestStockAllocatesNothingAheadForPartsThatComeAndGo(t *testing.T) {
 	made := 0
 	for range 1000 {
 		s.Take(1, func(int) int { made++; return made })
-		s.Empty()
+		s.Reset()
 	}
 	if made != 1000 {
 		t.Errorf("it made %d parts for 1,000 that were taken", made)

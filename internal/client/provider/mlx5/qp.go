@@ -300,7 +300,7 @@ func (qp *QP) Destroy() error {
 }
 
 func (qp *QP) release() {
-	qp.dev.memory.Empty()
+	qp.dev.memory.Reset()
 	qp.buf.Release()
 	if qp.sq.framer != nil {
 		qp.sq.framer.ring.Release()
