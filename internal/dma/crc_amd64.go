@@ -8,14 +8,16 @@ import (
 
 // A CRC computes IEEE CRC-32s. It serves one goroutine.
 //
-// Package crc32 multiplies 128 bits at a time unless the CPU has AVX-512. Many
-// without it can do 256, which halves the largest cost of a packet.
+// The CRC is our largest cost for a packet, and package crc32 takes about twice as long. Without AVX-512 it
+// multiplies only 128 bits at a time, and with it, it waits for each product. Nor can it copy meanwhile.
 type CRC struct {
 	folded [CRCBlock]byte // A local variable would escape to the heap.
 }
 
 var (
-	canFold = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && !cpu.X86.HasAVX512VPCLMULQDQ && hasWideCLMUL()
+	canFold = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && hasWideCLMUL()
+	// fold then works in two registers of 512 bits, in place of four of 256.
+	foldsWide = cpu.X86.HasAVX512VPCLMULQDQ
 	// These move the low and the high half of 16 bytes forward by CRCBlock.
 	foldFactors = [2]uint64{powerOfX(8*CRCBlock + 32), powerOfX(8*CRCBlock - 32)}
 )

@@ -10,6 +10,12 @@
 	VMOVDQU off(SI), Y \
 	VMOVDQU Y, off(BX)
 
+// Function 0x96 of three operands is their exclusive or.
+#define FOLD512(next, Z) \
+	VPCLMULQDQ $0x00, Z4, Z, Z5 \
+	VPCLMULQDQ $0x11, Z4, Z, Z  \
+	VPTERNLOGD $0x96, next, Z5, Z
+
 // func fold(to, first *[128]byte, b []byte, factors *[2]uint64, copyTo *byte)
 TEXT ·fold(SB), NOSPLIT, $0-56
 	MOVQ           to+0(FP), DI
@@ -18,6 +24,8 @@ TEXT ·fold(SB), NOSPLIT, $0-56
 	MOVQ           b_len+24(FP), CX
 	MOVQ           factors+40(FP), DX
 	MOVQ           copyTo+48(FP), BX
+	CMPB           ·foldsWide(SB), $0
+	JNE            wide
 	VBROADCASTI128 (DX), Y4
 	VMOVDQU        0(AX), Y0
 	VMOVDQU        32(AX), Y1
@@ -56,6 +64,31 @@ done:
 	VMOVDQU Y1, 32(DI)
 	VMOVDQU Y2, 64(DI)
 	VMOVDQU Y3, 96(DI)
+	VZEROUPPER
+	RET
+
+wide:
+	VBROADCASTI32X4 (DX), Z4
+	VMOVDQU64       0(AX), Z0
+	VMOVDQU64       64(AX), Z1
+
+wideBlock:
+	VMOVDQU64 0(SI), Z6
+	VMOVDQU64 64(SI), Z7
+	FOLD512(Z6, Z0)
+	FOLD512(Z7, Z1)
+	TESTQ     BX, BX
+	JZ        wideNext
+	VMOVDQU64 Z6, 0(BX)
+	VMOVDQU64 Z7, 64(BX)
+	ADDQ      $128, BX
+
+wideNext:
+	ADDQ      $128, SI
+	SUBQ      $128, CX
+	JG        wideBlock
+	VMOVDQU64 Z0, 0(DI)
+	VMOVDQU64 Z1, 64(DI)
 	VZEROUPPER
 	RET
 
