@@ -44,6 +44,9 @@ block:
 	JMP   block
 
 done:
+	// The next request's fence would wait for this block to come from memory. A prefetch cannot fault,
+	// so it may pass the ring's end.
+	PREFETCHT1 64(SI)(AX*1)
 	SFENCE // the register before the unlock: flush the write-combining buffer
 	CMPQ Register_trap(BX), $0
 	JNE  trapped
