@@ -51,6 +51,9 @@ func (l *Ledger) Commit(head uint32) { dma.Publish(&l.head, head) }
 // At returns request n.
 func (l *Ledger) At(n uint32) *Request { return dma.Index(l.requests, n&l.mask) }
 
+// Slots returns the memory of all requests, for a poster's loop that has its own mask.
+func (l *Ledger) Slots() []Request { return l.requests }
+
 // The poller loads head before it reads a request. A card's completion already proves that
 // the request was written, but the race detector cannot see that order without the load.
 

@@ -21,6 +21,8 @@ const (
 	segmentSize  = mellanox.SegmentSize
 	inlineHeader = mellanox.InlineHeader
 
+	cacheWay = 4 << 10 // Addresses that lie so far apart share a set of the CPU's first cache.
+
 	maxRingLen    = 1 << 15 // The WQE counters have 16 bits.
 	minSendBlocks = 4       // libmlx5 gives no connected QP fewer, so firmware may never have seen fewer.
 )
@@ -58,10 +60,21 @@ func (s *qpShape) recvBytes() int { return s.caps.RecvDepth * s.recvStride }
 func (s *qpShape) ringBytes() int { return s.sendOffset + s.sendBlocks*blockSize }
 func (s *qpShape) sendSlots() int { return provider.CeilPow2(s.caps.SendDepth) }
 
-// memoryBytes adds the two ledgers, which follow the rings. They often fit in the rings' last page.
-func (s *qpShape) memoryBytes() int {
-	return s.ringBytes() + (s.caps.RecvDepth+s.sendSlots())*dma.SizeOf[provider.Request]()
+// ledgerBytes is the size of the two ledgers, which follow the rings. Small ones often fit in the rings' last page.
+func (s *qpShape) ledgerBytes() int {
+	return (s.caps.RecvDepth + s.sendSlots()) * dma.SizeOf[provider.Request]()
 }
+
+// ledgerSlack lets large ledgers start anywhere in a page. If those of all QPs started at
+// one offset, they would compete for a few sets of the CPU's cache.
+func (s *qpShape) ledgerSlack() int {
+	if s.ledgerBytes() < cacheWay {
+		return 0
+	}
+	return cacheWay
+}
+
+func (s *qpShape) memoryBytes() int { return s.ringBytes() + s.ledgerSlack() + s.ledgerBytes() }
 
 // sendHeader returns the most bytes that lie before a request's data. An atomic always fits
 // the blocks that those and one more segment take.
@@ -192,7 +205,9 @@ func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space
 	granted := *spec
 	granted.QPCaps = shape.caps
 	rules := provider.NewSendRules(&granted, features)
-	slots := dma.ViewSlice[provider.Request](memory[shape.ringBytes():shape.memoryBytes()])
+	// Each QP's record has another offset in its page, so that serves to spread the ledgers.
+	ledgers := memory[shape.ringBytes()+min(r.off%cacheWay, shape.ledgerSlack()):]
+	slots := dma.ViewSlice[provider.Request](ledgers[:shape.ledgerBytes()])
 	receives := provider.LedgerIn(slots[:shape.caps.RecvDepth], shape.caps.RecvDepth)
 	sends := provider.LedgerIn(slots[shape.caps.RecvDepth:], shape.caps.SendDepth)
 	qp.sq.init(qp.buf.Bytes[shape.sendOffset:], sends, rules, &r.words[abi.MLX5_SND_DBR])

@@ -1,6 +1,8 @@
 package mlx5
 
 import (
+	"slices"
+
 	"github.com/adverb-rdma/adverb/internal/client/provider"
 	"github.com/adverb-rdma/adverb/internal/client/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/dma"
@@ -38,13 +40,16 @@ func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 	if len(wrs) > room || rq.stride > 1 {
 		return rq.postAny(wrs)
 	}
+	// The loop would otherwise load these again after each store.
+	base, requests, mask := rq.base, rq.ledger.Slots(), rq.mask
 	for i := range wrs {
 		wr := &wrs[i]
 		if !provider.IsSimpleRecv(wr) {
-			return rq.postAny(wrs)
+			return rq.postAny(slices.Clip(wrs)) // That frees the register of its capacity.
 		}
-		*dma.At[mellanox.Segment](rq.base, head&rq.mask*segmentSize) = mellanox.DataSegment(wr.Buf)
-		rq.ledger.At(head).ID = wr.ID
+		slot := head & mask
+		*dma.At[mellanox.Segment](base, slot*segmentSize) = mellanox.DataSegment(wr.Buf)
+		dma.Index(requests, slot).ID = wr.ID
 		head++
 	}
 	rq.commit(head)
