@@ -2,6 +2,7 @@ package adverb
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,6 +29,28 @@ func TestHandlesKnowTheirParents(t *testing.T) {
 	}
 	if l.cq.Device() != l.dev || pd.Device() != l.dev {
 		t.Error("the CQ or the PD has another device")
+	}
+}
+
+func TestQPsThatComeAndGoHaveNothingAllocatedAhead(t *testing.T) {
+	l := newLoop(t, CQConfig{})
+	allocatedByOne := func() uint64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		must.Succeed(t, l.newQP(t, QPConfig{SendDepth: 8192}).Close())
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	first := allocatedByOne()
+	for i := range 20 {
+		if got := allocatedByOne(); got > first*3/2 {
+			t.Fatalf("QP %d allocated %d bytes, and the first %d", i+2, got, first)
+		}
+	}
+	made := 0
+	l.dev.spareQPs.Take(dma.SizeOf[QP](), func(int) *QP { made++; return nil })
+	if made != 1 {
+		t.Errorf("the next QP would allocate %d", made)
 	}
 }
 

@@ -161,7 +161,7 @@ func (s *session) measureBandwidth(ctx context.Context, size int) (Result, error
 		return s.newBandwidthRun(size, math.MaxInt64).runFor(ctx)
 	}
 	b := s.newBandwidthRun(size, int64(s.Iterations))
-	if s.posts() && !s.NoPeak && s.Iterations <= maxPeakIterations && total <= maxPeakMessages {
+	if s.posts() && s.findsPeak() {
 		b.peak = newPeakFinder(total)
 	}
 	return b.runTo(ctx, total)

@@ -10,6 +10,10 @@ const (
 	maxPeakMessages   = 1 << 20 // This bounds the memory with many QPs.
 )
 
+func (t Test) findsPeak() bool {
+	return !t.NoPeak && t.Iterations <= maxPeakIterations && int64(t.Iterations)*int64(t.QPs) <= maxPeakMessages
+}
+
 // tally is how many messages had been posted, or had completed, at a time.
 type tally struct {
 	n  int64

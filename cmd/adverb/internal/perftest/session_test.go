@@ -186,6 +186,14 @@ func TestNoPeakAbove20000Iterations(t *testing.T) {
 	}
 }
 
+func TestNoPeakAbove1048576Messages(t *testing.T) {
+	for qps, want := range map[int]bool{64: true, 65: false} {
+		if test := (Test{Iterations: 16_384, QPs: qps}); test.findsPeak() != want {
+			t.Errorf("on %d QPs, whether there is a peak is %v", qps, !want)
+		}
+	}
+}
+
 func TestClientTriesForFiveSeconds(t *testing.T) {
 	for listensAfter, want := range map[time.Duration]error{5 * time.Second: nil, 5100 * time.Millisecond: syscall.ECONNREFUSED} {
 		synctest.Test(t, func(t *testing.T) {

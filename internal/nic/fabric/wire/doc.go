@@ -11,7 +11,7 @@ package wire
 //   - There is one acknowledgement for each batch that is received.
 //   - The first packet of a long WRITE may overtake the packets of other QPs.
 //   - While a program polls busily, or waits for bulk data, its own goroutine reads the socket. If it
-//     then stops without sleeping on a CQ, or only sends, packets wait for up to 4 ms.
+//     then stops without sleeping on a CQ, or only sends, packets wait for up to 5 ms.
 //   - A NIC keeps looking for packets for 50 µs after long ones, and for 400 µs after a loss.
 //   - Packets go by GSO and GRO, or singly where the kernel refuses GSO.
 //   - The hop limit is that of the AH for UD, and 64 for a connection.
