@@ -40,6 +40,8 @@ func checkDispatch(ring provider.Object) error {
 //
 // Errors worth testing for are verbs.ErrQueueFull and, before the QP is connected,
 // verbs.ErrNotReady. A QP that has failed accepts requests and flushes them.
+//
+//go:nosplit
 func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	q := &qp.send
 	if obstacles := q.enter(); obstacles != 0 {

@@ -12,6 +12,7 @@ TEXT ·ring(SB), NOSPLIT, $0-16
 
 // func blueFlame(r *Register, queue *byte, off, size, blocks int)
 TEXT ·blueFlame(SB), NOSPLIT, $0-40
+	PCALIGN $64 // Otherwise its cost depends on where the linker puts it.
 	MOVQ r+0(FP), BX
 	MOVQ Register_p(BX), DI
 	MOVQ queue+8(FP), SI

@@ -1,6 +1,8 @@
 package mlx5
 
 import (
+	"slices"
+
 	abi "github.com/adverb-rdma/adverb/internal/abi/mlx5"
 	"github.com/adverb-rdma/adverb/internal/abi/route"
 	"github.com/adverb-rdma/adverb/internal/client/provider"
@@ -21,22 +23,23 @@ func (sq *sendQueue) postAddressed(wrs []verbs.SendWR) (int, error) {
 		wr := &wrs[i]
 		dest := provider.DestOf(wr)
 		if !provider.IsSimple(wr, sq.rules.SimpleAddressed) || !sq.rules.IsRoutable(dest.Vector(), wr.Stream) {
-			return sq.postAny(wrs)
+			return sq.postAny(slices.Clip(wrs))
 		}
-		op := &operations[wr.Op]
 		b := sq.enter(index, head, wr)
-		b[0][0] = sq.place(index) | (op.simple + mellanox.Pair(0, vectorSegments))
-		b[0][1] = flagsAndImm(wr, op) | sq.streamField(wr)
 		b[1] = vectorStart(dest)
 		writeVectorEnd(b, dest.Vector())
-		b = sq.block(index + 1)
+		op := &operations[wr.Op]
+		b[0][0] = sq.place(index) | (op.simple + mellanox.Pair(0, vectorSegments))
+		b[0][1] = flagsAndImm(wr, op) | sq.streamField(wr)
+		index++
+		b = sq.block(index)
 		if op.remote {
 			b[0] = mellanox.RemoteSegment(&wr.Remote)
 			b[1] = mellanox.DataSegment(wr.Buf)
 		} else {
 			b[0] = mellanox.DataSegment(wr.Buf)
 		}
-		index += blocks
+		index++
 		head++
 	}
 	sq.commit(head, index)
