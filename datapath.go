@@ -40,8 +40,6 @@ func checkDispatch(ring provider.Object) error {
 //
 // Errors worth testing for are verbs.ErrQueueFull and, before the QP is connected,
 // verbs.ErrNotReady. A QP that has failed accepts requests and flushes them.
-//
-//go:nosplit
 func (qp *QP) PostSend(wrs ...verbs.SendWR) (n int, err error) {
 	q := &qp.send
 	if obstacles := q.enter(); obstacles != 0 {
@@ -72,8 +70,6 @@ func (qp *QP) postSendToKernel(wrs []verbs.SendWR) (int, error) {
 
 // PostRecv posts requests to the receive queue (ibv_post_recv), on the terms of
 // PostSend. It works in every state but RESET, so post receives before Connect.
-//
-//go:nosplit
 func (qp *QP) PostRecv(wrs ...verbs.RecvWR) (n int, err error) {
 	q := &qp.recv
 	if obstacles := q.enter(); obstacles != 0 {

@@ -17,8 +17,6 @@ import (
 // It is the fast path: its loop makes no call, and handles only successful sends, and
 // receives without immediate data on a QP that has no SRQ. At any other entry
 // it hands the rest of the batch to pollAny.
-//
-//go:nosplit
 func (cq *CQ) Poll(wcs []verbs.WC) int {
 	wcs = slices.Clip(wcs) // That frees the register of its capacity.
 	if cq.framers.Len() != 0 {

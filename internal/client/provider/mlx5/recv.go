@@ -33,8 +33,6 @@ func (rq *recvQueue) init(ring []byte, ledger provider.Ledger, shape *qpShape, r
 
 // post is the fast path: it makes no call, and handles only receives of one piece for which
 // there is room, in slots of one segment. It leaves any other list to postAny, which starts again.
-//
-//go:nosplit
 func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 	head, room := rq.ledger.Room()
 	if len(wrs) > room || rq.stride > 1 {

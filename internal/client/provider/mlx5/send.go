@@ -84,8 +84,6 @@ func (sq *sendQueue) init(ring []byte, ledger provider.Ledger, rules provider.Se
 
 // post is the fast path: its loop makes no call, and handles only simple requests, which
 // take one block each. It leaves a list with any other to postOther, which starts again.
-//
-//go:nosplit
 func (sq *sendQueue) post(wrs []verbs.SendWR) (int, error) {
 	head, room := sq.ledger.Room()
 	if uint(len(wrs)-1) >= uint(room) { // The list is empty, or does not fit.
@@ -128,8 +126,6 @@ func (sq *sendQueue) ringSimple(last uint32, n int) (int, error) {
 }
 
 // postOther chooses a path, by its first request, for a list that is not empty, and fits.
-//
-//go:nosplit
 func (sq *sendQueue) postOther(wrs []verbs.SendWR) (int, error) {
 	switch inline := len(wrs[0].Inline) != 0; {
 	case inline && sq.simple != 0:
