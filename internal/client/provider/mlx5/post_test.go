@@ -17,6 +17,7 @@ import (
 	"github.com/adverb-rdma/adverb/internal/client/provider/mellanox"
 	"github.com/adverb-rdma/adverb/internal/client/uverbs"
 	"github.com/adverb-rdma/adverb/internal/dma"
+	"github.com/adverb-rdma/adverb/internal/testutil/must"
 	"github.com/adverb-rdma/adverb/verbs"
 )
 
@@ -309,5 +310,22 @@ func TestQueueFullOfBindsFitsAndAllocatesNothing(t *testing.T) {
 	})
 	if allocations != 0 {
 		t.Errorf("got %v allocations", allocations)
+	}
+}
+
+func TestOnlyLargeQPsSpreadTheirLedgers(t *testing.T) {
+	for depth, want := range map[int]int{128: 1, 1024: 64} {
+		shape := must.Try(shapeQP(&provider.QPSpec{QPCaps: uverbs.QPCaps{SendDepth: depth, RecvDepth: depth, MaxSGE: 1}}, &connectX5))(t)
+		offsets := map[int]bool{}
+		for off := 0; off < 64<<10; off += 64 { // These are the records of the largest page.
+			at := shape.ledgerOffset(record{off: off})
+			if at < shape.ringBytes() || at+shape.ledgerBytes() > shape.memoryBytes() {
+				t.Fatalf("at a depth of %d, the ledgers start at %d of %d bytes", depth, at, shape.memoryBytes())
+			}
+			offsets[at] = true
+		}
+		if len(offsets) != want {
+			t.Errorf("at a depth of %d there are %d offsets, want %d", depth, len(offsets), want)
+		}
 	}
 }

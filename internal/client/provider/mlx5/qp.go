@@ -65,13 +65,21 @@ func (s *qpShape) ledgerBytes() int {
 	return (s.caps.RecvDepth + s.sendSlots()) * dma.SizeOf[provider.Request]()
 }
 
-// ledgerSlack lets large ledgers start anywhere in a page. If those of all QPs started at
-// one offset, they would compete for a few sets of the CPU's cache.
+// ledgerSlack is the room in which the ledgers' start varies from QP to QP. With one offset for all, they
+// would compete for a few sets of the CPU's cache. A QP gets it only if it adds at most an eighth.
 func (s *qpShape) ledgerSlack() int {
-	if s.ledgerBytes() < cacheWay {
+	if s.ringBytes()+s.ledgerBytes() < 8*cacheWay {
 		return 0
 	}
 	return cacheWay
+}
+
+// ledgerOffset takes the variation from the QP's record, since each in a page has a cache line of its own.
+func (s *qpShape) ledgerOffset(r record) int {
+	if s.ledgerSlack() == 0 {
+		return s.ringBytes()
+	}
+	return s.ringBytes() + r.off%cacheWay
 }
 
 func (s *qpShape) memoryBytes() int { return s.ringBytes() + s.ledgerSlack() + s.ledgerBytes() }
@@ -205,9 +213,7 @@ func newQP(spec *provider.QPSpec, shape *qpShape, features verbs.Features, space
 	granted := *spec
 	granted.QPCaps = shape.caps
 	rules := provider.NewSendRules(&granted, features)
-	// Each QP's record has another offset in its page, so that serves to spread the ledgers.
-	ledgers := memory[shape.ringBytes()+min(r.off%cacheWay, shape.ledgerSlack()):]
-	slots := dma.ViewSlice[provider.Request](ledgers[:shape.ledgerBytes()])
+	slots := dma.ViewSlice[provider.Request](memory[shape.ledgerOffset(r):][:shape.ledgerBytes()])
 	receives := provider.LedgerIn(slots[:shape.caps.RecvDepth], shape.caps.RecvDepth)
 	sends := provider.LedgerIn(slots[shape.caps.RecvDepth:], shape.caps.SendDepth)
 	qp.sq.init(qp.buf.Bytes[shape.sendOffset:], sends, rules, &r.words[abi.MLX5_SND_DBR])

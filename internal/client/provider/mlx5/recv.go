@@ -11,20 +11,19 @@ import (
 
 // recvQueue is a ring of equal slots, each a list of data segments.
 type recvQueue struct {
-	// The fast path's fields share a cache line.
-	base   dma.Base // base is the start of segments.
-	stride uint32   // stride is the number of segments in a slot.
-	mask   uint32   // mask is the number of segments, less one.
-	record *uint32
-	ledger provider.Ledger // ledger has one request for each slot.
-
+	// The fast path's fields share a cache line, which ends with the pointer of segments.
+	stride   uint32 // stride is the number of segments in a slot.
+	mask     uint32 // mask is the number of segments, less one.
+	record   *uint32
+	ledger   provider.Ledger // ledger has one request for each slot.
 	segments []mellanox.Segment
-	maxSGE   int
+
+	maxSGE int
 }
 
 func (rq *recvQueue) init(ring []byte, ledger provider.Ledger, shape *qpShape, record *uint32) {
 	*rq = recvQueue{
-		ledger: ledger, base: dma.BaseOf(ring),
+		ledger:   ledger,
 		segments: dma.ViewSlice[mellanox.Segment](ring),
 		stride:   uint32(shape.recvStride / segmentSize), mask: uint32(len(ring)/segmentSize - 1),
 		record: record, maxSGE: shape.caps.RecvSGEs(),
@@ -39,14 +38,14 @@ func (rq *recvQueue) post(wrs []verbs.RecvWR) (int, error) {
 		return rq.postAny(wrs)
 	}
 	// The loop would otherwise load these again after each store.
-	base, requests, mask := rq.base, rq.ledger.Slots(), rq.mask
+	segments, requests, mask := rq.segments, rq.ledger.Slots(), rq.mask
 	for i := range wrs {
 		wr := &wrs[i]
 		if !provider.IsSimpleRecv(wr) {
 			return rq.postAny(slices.Clip(wrs)) // That frees the register of its capacity.
 		}
 		slot := head & mask
-		*dma.At[mellanox.Segment](base, slot*segmentSize) = mellanox.DataSegment(wr.Buf)
+		*dma.Index(segments, slot) = mellanox.DataSegment(wr.Buf)
 		dma.Index(requests, slot).ID = wr.ID
 		head++
 	}
