@@ -153,7 +153,7 @@ func (c *Conn) tearDown() {
 		c.complete(c.wcs[:n], err)
 		more = n > 0
 	}
-	c.watchdog.timer.Stop() // This comes last, since a completion can set the timer.
+	c.watchdog.stop() // This comes last, since a completion can set the timer.
 	if errors.Is(c.cm.Err(), verbs.ErrDeviceGone) {
 		c.stop(verbs.ErrDeviceGone)
 	}

@@ -149,6 +149,20 @@ func TestIdleConnectionNoticesADeadPeer(t *testing.T) {
 	}
 }
 
+func TestClosingADeadConnectionSetsNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := softNetwork(t, softnic.Config{}).withDefaults()
+		client, _ := n.pair(t)
+		time.Sleep(10 * time.Second) // The watchdog suspends its ticks.
+		must.Succeed(t, n.clientNIC.Close())
+		synctest.Wait()
+		_ = client.Close() // It may report that the device has gone.
+		if client.watchdog.timer.Stop() {
+			t.Error("the timer keeps the connection from the collector")
+		}
+	})
+}
+
 // restart replaces a NIC by a new one with its address, and lets no peer hear of it.
 func restart(t *testing.T, nic *softnic.NIC, cfg softnic.Config) *softnic.NIC {
 	cfg.Addr = nic.Addr()

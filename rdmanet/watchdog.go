@@ -164,3 +164,9 @@ func (w *watchdog) resume() {
 		w.timer.Reset(w.period)
 	}
 }
+
+// stop ends the ticks for good.
+func (w *watchdog) stop() {
+	w.suspended = false
+	w.timer.Stop()
+}
