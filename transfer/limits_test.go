@@ -40,7 +40,9 @@ func (e *Engine) connTimes() (times []time.Duration) {
 		}
 	}
 	for _, in := range e.inbound {
-		times = append(times, in.madeAt)
+		if !in.closing {
+			times = append(times, in.madeAt)
+		}
 	}
 	return times
 }

@@ -8,15 +8,15 @@ import (
 
 // A CRC computes IEEE CRC-32s. It serves one goroutine.
 //
-// The CRC is our largest cost for a packet, and package crc32 takes about twice as long. Without AVX-512 it
-// multiplies only 128 bits at a time, and with it, it waits for each product. Nor can it copy meanwhile.
+// The CRC is our largest cost for a packet, and package crc32 takes about twice as long. That package
+// multiplies only 128 bits at a time, or with AVX-512 waits for each product. It also cannot copy meanwhile.
 type CRC struct {
 	folded [CRCBlock]byte // A local variable would escape to the heap.
 }
 
 var (
 	canFold = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && hasWideCLMUL()
-	// fold then works in two registers of 512 bits, in place of four of 256.
+	// With foldsWide, fold works in two registers of 512 bits, in place of four of 256.
 	foldsWide = cpu.X86.HasAVX512VPCLMULQDQ
 	// These move the low and the high half of 16 bytes forward by CRCBlock.
 	foldFactors = [2]uint64{powerOfX(8*CRCBlock + 32), powerOfX(8*CRCBlock - 32)}

@@ -198,14 +198,14 @@ func TestAliasFitsIn20Bytes(t *testing.T) {
 	}
 }
 
-func TestTrappedChdirNeeds20WritableBytes(t *testing.T) {
+func TestTrappedChdirWorksWith20BytesIfTheyAreWritable(t *testing.T) {
 	if _, err := os.Stat(deviceDir); err == nil && os.Getenv(roleVariable) == "" {
 		t.Skip("the host has the device files")
 	}
 	if !supervised(t, fmt.Sprint(forbidVariable, "=", unix.SYS_MOUNT)) {
 		return
 	}
-	dir := "/dev/infiniband/////"[:20]
+	dir := "/dev/infiniband/////" // It has 20 bytes.
 	page := must.Try(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))(t)
 	copy(page, dir)
 	must.Succeed(t, unix.Mprotect(page, unix.PROT_READ))

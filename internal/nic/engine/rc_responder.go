@@ -218,7 +218,7 @@ func (rc *reliable) applyAtomic(p *roce.Packet) (reply, outcome) {
 func (rc *reliable) answerDuplicate(p *roce.Packet, behind int) {
 	if !p.Kind.WantsResponse() {
 		rc.nakSent = false // The requester has gone back, and may need to be told of a gap again.
-		// Only a packet that asks is answered, as in Linux's hfi1. Two answers in mid-message would make
+		// Linux's hfi1 does not answer every duplicate either. Two answers in mid-message would make
 		// rxe complete a request that it is still sending again, and then send nothing more.
 		if asksForAck(p) && !rc.owesAck {
 			rc.ack()

@@ -76,23 +76,24 @@ func TestRepeatedWriteIsNotAcknowledgedAsTheAtomicAfterIt(t *testing.T) {
 	}
 }
 
-func TestRepeatedMessageIsAcknowledgedOnlyAtItsEnd(t *testing.T) {
+// The third copy asks in mid-message, as a probe does.
+func TestRepeatedMessageIsAcknowledgedOnlyWhereItAsks(t *testing.T) {
 	const packets, mtu = 3, 256
 	r := newTappedResponder(t)
 	target := &Key{PD: 1, Access: verbs.RemoteWrite, Len: packets * mtu, Memory: mem.Local(make([]byte, packets*mtu))}
 	r.device.Lock()
 	r.device.AddKey(target)
 	r.device.Unlock()
-	for i := range uint32(2 * packets) {
+	for i := range uint32(2*packets + 2) {
 		psn := i % packets
 		r.device.Lock()
 		inject(r.device, &roce.Packet{
 			Kind: roce.Write, DestQP: r.Num(), PKey: roce.DefaultPKey, PSN: psn, First: psn == 0, Last: psn == packets-1,
-			RKey: target.Num(), Length: packets * mtu, MTU: mtu, Payload: make([]byte, mtu),
+			AckReq: i == 2*packets+1, RKey: target.Num(), Length: packets * mtu, MTU: mtu, Payload: make([]byte, mtu),
 		})
 		r.device.Unlock()
 	}
-	if !slices.Equal(r.acks.psns, []uint32{2, 2}) {
+	if !slices.Equal(r.acks.psns, []uint32{2, 2, 2}) {
 		t.Errorf("acknowledged %v, want the last PSN once for each copy", r.acks.psns)
 	}
 }

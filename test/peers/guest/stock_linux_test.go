@@ -213,6 +213,7 @@ func TestCardTalksToRXE(t *testing.T) {
 // and rping's client before its DREQ has, so after such a loss their peers would wait for ever.
 func recoverFromLoss(t *testing.T, card, rxe endpoint) {
 	rping(t, card.at(card.ipv6), rxe)
+	// rxe can stall if an ACK arrives while it repeats a message. With one in flight and a long timeout, none does.
 	checkPerftest(t, card, rxe, "ib_send_bw -e -t 1 -u 18 -n 50", 65536, 50)
 	checkPerftest(t, rxe, card, "ib_write_bw -n 50", 65536, 50)
 }

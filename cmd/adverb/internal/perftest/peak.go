@@ -10,7 +10,7 @@ const (
 	maxPeakMessages   = 1 << 20 // This bounds the memory with many QPs.
 )
 
-func (t Test) findsPeak() bool {
+func (t *Test) findsPeak() bool {
 	return !t.NoPeak && t.Iterations <= maxPeakIterations && int64(t.Iterations)*int64(t.QPs) <= maxPeakMessages
 }
 

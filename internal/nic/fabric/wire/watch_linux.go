@@ -46,8 +46,8 @@ const (
 	keepAfterNeglect = 100 * time.Millisecond
 )
 
-// standByCheck is how long packets can wait after a user stops polling without
-// going to sleep on a CQ.
+// standByCheck is how often the watcher looks whether users still poll. If they stop without
+// going to sleep on a CQ, it notices at the second look.
 const standByCheck = time.Millisecond
 
 // longestUnread is how long a busy sender may go without a read. An RC one sends a whole window between two.
