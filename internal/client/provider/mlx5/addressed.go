@@ -23,7 +23,7 @@ func (sq *sendQueue) postAddressed(wrs []verbs.SendWR) (int, error) {
 		wr := &wrs[i]
 		dest := provider.DestOf(wr)
 		if !provider.IsSimple(wr, sq.rules.SimpleAddressed) || !sq.rules.IsRoutable(dest.Vector(), wr.Stream) {
-			return sq.postAny(slices.Clip(wrs))
+			return sq.postAny(slices.Clip(wrs)) // That frees the register of its capacity.
 		}
 		b := sq.enter(index, head, wr)
 		b[1] = vectorStart(dest)
